@@ -1,0 +1,1 @@
+from .support.errors import UserError as UserError

@@ -1,0 +1,1 @@
+"""Rewrites a model's graph to use the best operators for the device."""

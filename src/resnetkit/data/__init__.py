@@ -1,0 +1,1 @@
+"""Sources, decoding, splits, checks, the cache, augmentation and batches."""

@@ -1,0 +1,1 @@
+"""The classifier and its file, and others' weights."""

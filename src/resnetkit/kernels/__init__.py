@@ -1,0 +1,1 @@
+"""CPU kernels in Numba, as PyTorch operators with gradients."""

@@ -1,0 +1,1 @@
+"""Blocks, networks and the table of variants, in plain PyTorch."""

@@ -1,0 +1,1 @@
+"""Plots and HTML pages, from results that are plain data."""

@@ -1,0 +1,1 @@
+"""The experiments on depth, gradients and paths."""

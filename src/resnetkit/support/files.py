@@ -1,0 +1,38 @@
+"""Files that are either whole or absent, and the folder for caches."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import platformdirs
+
+from resnetkit.support.errors import UserError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Give a temporary path to write to, which replaces `path` only if the block ends without error."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def cache_folder() -> Path:
+    """Where compiled kernels and decoded pictures are kept: `RESNETKIT_CACHE`, or the system's place."""
+    return Path(os.environ.get("RESNETKIT_CACHE") or platformdirs.user_cache_dir("resnetkit"))

@@ -1,0 +1,1 @@
+"""Recipes, optimisers, the one loop and its checkpoints."""
