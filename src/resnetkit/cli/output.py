@@ -1,0 +1,56 @@
+"""Results on standard output: lines, tables or one JSON value. Users' text is never read as markup."""
+
+import json
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from resnetkit.support.text import printable
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
+
+
+def print_line(text: str = "") -> None:
+    """One line of results. It is never wrapped, so a path or a command in it can be copied."""
+    typer.echo(printable(text))
+
+
+def print_json(value: Any) -> None:
+    """Print dicts, lists, dataclasses, paths and arrays as strict JSON."""
+    from resnetkit.support.plain import to_json
+
+    typer.echo(to_json(value))
+
+
+def print_json_list(values: Iterable[Any]) -> None:
+    """Print a JSON list with one item on each line, as the items arrive."""
+    from resnetkit.support.plain import plain
+
+    before = "["
+    for value in values:
+        typer.echo(f"{before}\n  {json.dumps(plain(value))}", nl=False)
+        before = ","
+    typer.echo("[]" if before == "[" else "\n]")
+
+
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], right: Collection[str] = ()
+) -> None:
+    """Print `rows` under `columns`, those named in `right` aligned to the right.
+
+    A narrow terminal folds long cells and cuts nothing off. In a pipe, each row stays on one line.
+    """
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for column in columns:
+        table.add_column(
+            Text(printable(column)), justify="right" if column in right else "left", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
