@@ -1,0 +1,80 @@
+"""From an `Architecture` to a network with its starting weights."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from resnetkit.models.blocks import (
+    Block,
+    Bottleneck,
+    Norm,
+    PreActBlock,
+    PreActBottleneck,
+    ResidualBlock,
+    StochasticDepth,
+)
+from resnetkit.models.quick import QuickNet
+from resnetkit.models.resnet import Network, ResNet
+from resnetkit.models.variants import Architecture
+
+# Each block, and the fields of an architecture that it takes.
+BLOCKS: dict[str, tuple[type[Block], tuple[str, ...]]] = {
+    "basic": (ResidualBlock, ()),
+    "bottleneck": (Bottleneck, ("stride_first", "groups", "group_width")),
+    "preact": (PreActBlock, ()),
+    "preact-bottleneck": (PreActBottleneck, ("stride_first",)),
+}
+
+
+def build(architecture: Architecture) -> Network:
+    """A new network. Its weights are drawn from PyTorch's global generator."""
+    network = assemble(architecture)
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            _initialise(module, architecture.init)
+    if architecture.zero_init_residual:
+        for block in network.blocks():
+            zero_branch(block)
+    return network
+
+
+def assemble(architecture: Architecture) -> Network:
+    """The layers alone, as PyTorch initialises them: enough where weights are about to be loaded."""
+    a = architecture
+    norm: Norm = nn.BatchNorm2d if a.batch_norm else nn.Identity
+    common: dict[str, Any] = {"widths": a.widths, "in_channels": a.in_channels, "norm": norm}
+    network: Network
+    if a.stem == "whitening":
+        network = QuickNet(a.layers, a.num_classes, head_scale=a.head_scale, **common)
+    else:
+        kind, fields = BLOCKS[a.block]
+        common |= {field: getattr(a, field) for field in fields}
+        shortcut = "A" if a.plain else a.shortcut  # unused in a plain network, so it gets no weights
+        network = ResNet(
+            kind, a.layers, a.num_classes, stem=a.stem, stem_width=a.stem_width, shortcut=shortcut, **common
+        )
+    blocks = network.blocks()
+    for position, block in enumerate(blocks, start=1):
+        block.plain = a.plain
+        if a.stochastic_depth:
+            block.drop = StochasticDepth(a.stochastic_depth * position / len(blocks))
+    return network
+
+
+@torch.no_grad()
+def zero_branch(block: Block) -> None:
+    """Zero the last layer of the branch (its batch norm, if it ends in one): the block is its shortcut."""
+    last = [layer for layer in block.children() if isinstance(layer, nn.Conv2d | nn.BatchNorm2d)][-1]
+    for parameter in last.parameters():
+        parameter.zero_()
+
+
+@torch.no_grad()
+def _initialise(layer: nn.Conv2d, scheme: str) -> None:
+    if scheme == "he":
+        nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
+    elif scheme == "identity" and layer.weight.requires_grad and layer.groups == 1:
+        nn.init.dirac_(layer.weight[: layer.in_channels])  # these filters copy the input; the rest are random
+    if layer.bias is not None:
+        layer.bias.zero_()
