@@ -39,7 +39,7 @@ class PlainErrors(TyperGroup):
         except (UserError, OSError) as error:
             lines = map(printable, str(error).split("\n"))
             typer.echo("Error: " + "\n".join(lines), err=True)
-            raise typer.Exit(1) from error
+            raise typer.Exit(getattr(error, "status", 1)) from error
 
 
 def help_of(function: Callable[..., None]) -> dict[str, Any]:

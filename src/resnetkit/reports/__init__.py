@@ -1,1 +1,1 @@
-"""Plots and HTML pages, from results that are plain data."""
+"""Plots and self-contained HTML pages, from results that are plain data."""

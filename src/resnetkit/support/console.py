@@ -1,4 +1,4 @@
-"""Progress for people, on standard error: a live line in a terminal or notebook, and sparse lines in a log."""
+"""Progress on standard error: a live line in a terminal or notebook, and sparse lines in a log."""
 
 import threading
 import time
@@ -27,7 +27,7 @@ class Task:
     started: float
     done: int = 0
     status: str = ""
-    # The rate is counted from the first advance, which may have waited for compilation or skipped to a checkpoint.
+    # The rate counts from the first advance, which may wait for compilation or skip to a checkpoint.
     first: tuple[float, int] | None = None
 
     def rate(self, now: float) -> float:
