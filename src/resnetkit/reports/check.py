@@ -1,0 +1,27 @@
+"""The page of `resnet check`: what a data set holds, and its faults as pictures."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from PIL import Image
+
+from resnetkit.reports.pages import render
+
+if TYPE_CHECKING:
+    from resnetkit.data import Findings
+
+# The page names every finding up to the first limit, and has pictures up to the other two.
+NAMED, PICTURED_GROUPS, PICTURED_COPIES = 1000, 24, 4
+
+
+def check_page(findings: "Findings", picture: Callable[[int], Image.Image]) -> str:
+    """`picture` gives the picture that a finding's `index` stands for, as `Dataset.image` does."""
+    return render(
+        "check.html",
+        title=findings.name,
+        found=findings,
+        picture=picture,
+        named=NAMED,
+        pictured_groups=PICTURED_GROUPS,
+        pictured_copies=PICTURED_COPIES,
+    )
