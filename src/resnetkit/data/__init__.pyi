@@ -1,0 +1,16 @@
+from .augmentation import Augmentation as Augmentation
+from .batches import Batches as Batches
+from .batches import in_order as in_order
+from .dataset import Dataset as Dataset
+from .dataset import Split as Split
+from .decoding import Unreadable as Unreadable
+from .decoding import decode as decode
+from .findings import Findings as Findings
+from .findings import Problem as Problem
+from .mirror import Mirror as Mirror
+from .mirror import decide_mirror as decide_mirror
+from .opening import open_dataset as open_dataset
+from .order import Order as Order
+from .pictures import Pictures as Pictures
+from .preprocessing import Preprocessing as Preprocessing
+from .walking import image_files as image_files

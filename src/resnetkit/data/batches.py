@@ -1,0 +1,116 @@
+"""Batches for training and for scoring. Pictures on disk are read ahead while the network works."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from resnetkit.data.ahead import ahead
+from resnetkit.data.augmentation import DRAWS, Augmentation
+from resnetkit.data.order import Order
+from resnetkit.data.pictures import Pictures
+from resnetkit.data.preprocessing import Preprocessing
+from resnetkit.support.threads import thread_quota
+
+MAX_READERS = 8
+Batch = tuple[torch.Tensor, torch.Tensor]
+
+
+class Batches:
+    """Each batch is a pure function of the seed, the epoch, the step and the rank. See `Order`."""
+
+    def __init__(
+        self,
+        pictures: Pictures | np.ndarray,
+        labels: np.ndarray,
+        preprocessing: Preprocessing,
+        augmentation: Augmentation | None = None,
+        *,
+        batch_size: int,
+        seed: int = 0,
+        drop_last: bool = True,
+        balance: float = 0.0,
+        rank: int = 0,
+        world_size: int = 1,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.pictures = _as_pictures(pictures)
+        self.labels = np.asarray(labels, np.int64)
+        self.preprocessing = preprocessing
+        self.augmentation = augmentation or Augmentation()
+        self.order = Order(
+            self.labels,
+            batch_size,
+            seed,
+            drop_last=drop_last,
+            balance=balance,
+            rank=rank,
+            world_size=world_size,
+        )
+        self.steps_per_epoch = self.order.steps
+        self.device = torch.device(device)
+        self._flipped_first = self.order.random().integers(2, size=len(labels))
+        resident = self.device.type != "cpu" and self.pictures.in_memory
+        self._on_device = torch.from_numpy(self.pictures[:]).to(self.device) if resident else None
+
+    def __len__(self) -> int:
+        return self.steps_per_epoch
+
+    def batch(self, epoch: int, step: int) -> Batch:
+        """Normalised float32 NCHW pictures, laid out channels-last, and their labels."""
+        return self._finish(epoch, step, self._read(epoch, step))
+
+    def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
+        steps = range(start, len(self))
+        readings = ahead(lambda step: self._read(epoch, step), steps, _readers(self.pictures))
+        for step, pictures in zip(steps, readings, strict=True):
+            yield self._finish(epoch, step, pictures)
+
+    def _read(self, epoch: int, step: int) -> torch.Tensor:
+        indices = self.order.indices(epoch, step)[self.order.share]
+        if self._on_device is not None:
+            return self._on_device[self._send(torch.tensor(indices))]
+        return torch.from_numpy(self.pictures[indices])
+
+    def _finish(self, epoch: int, step: int, pictures: torch.Tensor) -> Batch:
+        everyone = self.order.indices(epoch, step)
+        indices = everyone[self.order.share]
+        labels = self._send(torch.from_numpy(self.labels[indices]))
+        if self.augmentation == Augmentation():
+            return self.preprocessing.normalise(self._send(pictures)), labels
+        draws = self.order.random(epoch, step).random((len(everyone), DRAWS + 1))[self.order.share]
+        if self.augmentation.flip == "alternate":
+            mirrored = (self._flipped_first[indices] + epoch) % 2 == 1
+        else:
+            mirrored = draws[:, DRAWS] < (0.5 if self.augmentation.flip == "random" else 0)
+        return self.augmentation.apply(self._send(pictures), self.preprocessing, mirrored, draws), labels
+
+    def _send(self, tensor: torch.Tensor) -> torch.Tensor:
+        return _send(tensor, self.device)
+
+
+def in_order(
+    pictures: Pictures | np.ndarray,
+    preprocessing: Preprocessing,
+    batch_size: int,
+    device: torch.device | str = "cpu",
+) -> Iterator[torch.Tensor]:
+    """Every picture once, normalised and otherwise unchanged."""
+    pictures = _as_pictures(pictures)
+    parts = (slice(start, start + batch_size) for start in range(0, len(pictures), batch_size))
+    for batch in ahead(pictures.__getitem__, parts, _readers(pictures)):
+        yield preprocessing.normalise(_send(torch.from_numpy(batch), torch.device(device)))
+
+
+def _as_pictures(pictures: Pictures | np.ndarray) -> Pictures:
+    return Pictures.of(pictures) if isinstance(pictures, np.ndarray) else pictures
+
+
+def _readers(pictures: Pictures) -> int:
+    return 0 if pictures.in_memory else min(thread_quota(), MAX_READERS)
+
+
+def _send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

@@ -1,0 +1,219 @@
+"""A data set after reading: its classes, its splits, and what was left out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import xxhash
+from PIL import Image
+
+from resnetkit.data.decoding import decode
+from resnetkit.data.findings import Findings, Problem, examine, some
+from resnetkit.data.gallery import Gallery
+from resnetkit.data.holdout import hold_out, lots
+from resnetkit.data.pictures import Pictures
+from resnetkit.data.preprocessing import USUAL_DETAIL, Preprocessing, is_small
+from resnetkit.data.sources.listing import SPLITS, VALIDATION, class_name
+from resnetkit.support.errors import UserError
+from resnetkit.support.progress import SILENT, Progress
+from resnetkit.support.text import counted
+
+LEFT_OUT = -1
+NAMED_IN_NOTES = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Some readable pictures of a data set. `rows` are their places in it."""
+
+    name: str
+    dataset: Dataset
+    rows: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return self.dataset.labels[self.rows]
+
+    @cached_property
+    def fingerprints(self) -> np.ndarray:
+        return self.dataset.gallery.survey["fingerprint"][self.rows]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [self.dataset.gallery.images.names[row] for row in self.rows.tolist()]
+
+    def counts(self) -> np.ndarray:
+        """The number of pictures in each of the data set's classes."""
+        return np.bincount(self.labels, minlength=len(self.dataset.classes))
+
+    def image(self, index: int) -> Image.Image:
+        return self.dataset.image(int(self.rows[index]))
+
+    def subset(self, indices: np.ndarray | slice | list[int]) -> Split:
+        return Split(self.name, self.dataset, self.rows[indices])
+
+    def sample(self, count: int) -> Split:
+        """About `count` pictures at most, as evenly from the classes as they allow, chosen by content."""
+        order = np.lexsort((self.fingerprints, self.labels))
+        rank = np.arange(len(self)) - np.searchsorted(self.labels[order], self.labels[order])
+        return self.subset(np.sort(order[np.argsort(rank, kind="stable")[:count]]))
+
+    def pictures(self, preprocessing: Preprocessing, progress: Progress = SILENT) -> Pictures:
+        return self.dataset.gallery.pictures(preprocessing, progress).subset(self.rows)
+
+    def statistics(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """Each channel's mean and deviation on a scale of 0..1, from about two million pixels."""
+        preprocessing = self.dataset.preprocessing
+        count = max(32, 2_000_000 // int(np.prod(preprocessing.size)))
+        pixels = self.pictures(preprocessing)[np.argsort(self.fingerprints)[:count]].reshape(-1, 3)
+        shares = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T]) / len(pixels)
+        levels = np.arange(256) / 255
+        mean = shares @ levels
+        deviation = np.sqrt((shares @ levels**2 - mean**2).clip(min=1e-4))
+        return tuple(mean.round(4).tolist()), tuple(deviation.round(4).tolist())
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Made by `open_dataset`. Its methods give new data sets over the same pictures."""
+
+    name: str
+    classes: tuple[str, ...]
+    gallery: Gallery
+    labels: np.ndarray
+    sides: np.ndarray  # each picture's place in SPLITS, or LEFT_OUT
+    groups: Sequence[str]  # pictures with the same text here stay on one side; may be empty
+    has_splits: bool
+    numbered: bool  # the source has numbers for labels, and no class names
+    size: tuple[int, int]  # height and width of a typical picture
+    preprocessing: Preprocessing
+    unreadable: tuple[Problem, ...] = ()
+    left_out: tuple[Problem, ...] = ()  # readable, but of no use to this model or this training
+    notes: tuple[str, ...] = ()
+
+    @property
+    def small(self) -> bool:
+        return is_small(self.size)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return np.flatnonzero(self.sides != LEFT_OUT)
+
+    @cached_property
+    def splits(self) -> dict[str, Split]:
+        """Those of `train`, `validation` and `test` that have pictures. Data without splits is `train`."""
+        splits = (Split(name, self, np.flatnonzero(self.sides == side)) for side, name in enumerate(SPLITS))
+        return {split.name: split for split in splits if len(split)}
+
+    @property
+    def train(self) -> Split:
+        if "train" not in self.splits:
+            raise UserError(f"{self.name} has no readable pictures to train on.")
+        return self.splits["train"]
+
+    @property
+    def digest(self) -> str:
+        """Changes with any picture, label or split, and with their order."""
+        parts = self.gallery.survey["fingerprint"], self.labels, self.sides
+        return xxhash.xxh3_128_hexdigest(
+            ascii(self.classes).encode() + b"".join(p[self.rows].tobytes() for p in parts)
+        )
+
+    def image(self, index: int) -> Image.Image:
+        """A picture to look at."""
+        return decode(self.gallery.images[index], USUAL_DETAIL)
+
+    def findings(self) -> Findings:
+        return examine(self)
+
+    def with_validation(self, fraction: float = 0.15, at_most: int | None = None) -> Dataset:
+        """Hold out training pictures of each class, unless there is a validation split already."""
+        if "validation" in self.splits or not fraction or at_most == 0:
+            return self
+        train = self.train
+        area = self.gallery.survey["size"][train.rows].prod(axis=1, dtype=np.int64)
+        seniority = np.lexsort((train.fingerprints, [len(name) for name in train.names], -area))
+        groups = [self.groups[row] for row in train.rows.tolist()] if self.groups else []
+        drawn = lots(train.fingerprints, seniority, self.gallery.copies[train.rows], groups)
+        sides = self.sides.copy()
+        sides[train.rows[hold_out(drawn, train.labels, fraction, at_most)]] = VALIDATION
+        return replace(self, sides=sides)
+
+    def with_classes(self, classes: Sequence[str]) -> Dataset:
+        """Label by a model's classes, matched by name. Pictures of other classes go to `left_out`."""
+        places = self._places([class_name(name) for name in classes])
+        strangers = np.flatnonzero((places[self.labels] < 0) & (self.sides != LEFT_OUT))
+        if len(strangers) == len(self.rows):
+            raise UserError(
+                f"The model knows none of the classes of {self.name} ({some(list(self.classes))}). "
+                f"Its own are {some(list(classes))}."
+            )
+        causes = [f"the model never saw the class {self.classes[label]}" for label in self.labels[strangers]]
+        return replace(self._without(strangers, causes), classes=tuple(classes), labels=places[self.labels])
+
+    def for_training(self, progress: Progress = SILENT, keep_all: bool = False) -> Dataset:
+        """Without what cannot be learned, and with a note of everything that the user should know.
+
+        Training pictures that have the same pixels and different labels are left out, unless `keep_all`.
+        """
+        _note_problems(progress, self.unreadable)
+        present = [name for name, count in zip(self.classes, self.train.counts(), strict=True) if count]
+        if len(present) < 2:
+            raise UserError(
+                f"Training needs at least two classes, and {self.name} has only {present[0]}. "
+                "Give a folder that holds one folder for each class."
+            )
+        dataset = self if len(present) == len(self.classes) else self.with_classes(present)
+        if not keep_all:
+            rows = _contradictions(dataset.train)
+            dataset = dataset._without(rows, ["the same picture has another label too"] * len(rows))
+        _note_problems(progress, dataset.left_out)
+        found = dataset.findings()
+        for note in found.notes:
+            progress.note(note)
+        for groups, where in ((found.leaks, "in more than one split"), (found.conflicts, "under two labels")):
+            if groups:
+                progress.note(f"Found {counted(len(groups), 'picture')} {where}; `resnet check` lists them.")
+        return dataset
+
+    def _places(self, classes: list[str]) -> np.ndarray:
+        """Each of our classes' place among `classes`, or -1. Where one side has no names, order decides."""
+        repeats = Counter(classes)
+        if ambiguous := [name for name in self.classes if repeats[name] > 1]:
+            raise UserError(f"The model has several classes called {some(ambiguous)}.")
+        place = {name: index for index, name in enumerate(classes)}
+        if not any(name in place for name in self.classes):
+            if self.numbered and all(int(name) < len(classes) for name in self.classes):
+                return np.array([int(name) for name in self.classes])
+            if classes == [str(number) for number in range(len(self.classes))]:
+                return np.arange(len(classes))
+        return np.array([place.get(name, -1) for name in self.classes])
+
+    def _without(self, rows: np.ndarray, causes: list[str]) -> Dataset:
+        names, sides = self.gallery.images.names, self.sides.copy()
+        problems = [
+            Problem(names[row], cause, SPLITS[sides[row]]) for row, cause in zip(rows, causes, strict=True)
+        ]
+        sides[rows] = LEFT_OUT
+        return replace(self, sides=sides, left_out=(*self.left_out, *problems))
+
+
+def _contradictions(train: Split) -> np.ndarray:
+    """Rows whose very pixels have another label too. A class that has nothing else keeps them."""
+    _, first, same = np.unique(train.fingerprints, return_index=True, return_inverse=True)
+    disputed = np.isin(same, same[train.labels != train.labels[first][same]])
+    return train.rows[disputed & np.isin(train.labels, train.labels[~disputed])]
+
+
+def _note_problems(progress: Progress, problems: Sequence[Problem]) -> None:
+    for problem in problems[:NAMED_IN_NOTES]:
+        progress.note(f"Left out {problem.path}: {problem.cause}.")
+    if len(problems) > NAMED_IN_NOTES:
+        progress.note(f"Left out {len(problems) - NAMED_IN_NOTES:,} more; `resnet check` has the details.")

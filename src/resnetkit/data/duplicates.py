@@ -1,0 +1,85 @@
+"""Finds the same picture twice, also resized or saved again, in time near linear in their number.
+
+Random projections give each sketch a code in which copies differ by few bits. Sorting by several parts
+of the code brings copies next to each other, and only such neighbours are compared.
+"""
+
+import numpy as np
+
+CODE_WORDS = 8  # of 32 bits; each leads one sorting
+NEIGHBOURS = 6
+MAX_CODE_DISTANCE = 48
+MAX_COPIES = 32  # a longer chain of similar pictures is a fixed scene or a drawing, not copies of one photo
+BLOCK = 2048
+
+
+def copy_groups(survey: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For each of the survey's `rows`, a number that it shares with its copies and with nothing else."""
+    _, first, exact = np.unique(survey["fingerprint"][rows], return_index=True, return_inverse=True)
+    distinct = rows[first]
+    pairs = _candidates(_codes(survey["grey"], distinct))
+    blocks = np.array_split(pairs, len(pairs) // BLOCK + 1)
+    same = np.concatenate([_look_the_same(*(survey[distinct[side]] for side in b.T)) for b in blocks])
+    groups = components(len(distinct), pairs[same])
+    crowded = np.bincount(groups)[groups] > MAX_COPIES
+    return np.where(crowded, np.arange(len(groups)), groups)[exact]
+
+
+def components(count: int, pairs: np.ndarray) -> np.ndarray:
+    """For each of `count` items, the lowest item that `pairs` (M, 2) connect it with."""
+    roots = np.arange(count)
+    while True:
+        ends = roots[pairs]
+        if (ends[:, 0] == ends[:, 1]).all():
+            return roots
+        np.minimum.at(roots, ends.max(axis=1), ends.min(axis=1))
+        while (roots != roots[roots]).any():
+            roots = roots[roots]
+
+
+def _codes(sketches: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """(N, CODE_WORDS) uint32: on which side of random planes each sketch lies, seen at 8 x 8."""
+    side = sketches.shape[1]
+    planes = np.random.default_rng(0).standard_normal((8, 8, 32 * CODE_WORDS), np.float32)
+    planes -= planes.mean(axis=(0, 1))
+    planes = planes.repeat(side // 8, 0).repeat(side // 8, 1).reshape(side * side, -1)
+    sample = sketches[rows[:BLOCK]].reshape(-1, side * side)
+    # Without the background that all share, codes differ more. A few pictures say little about it.
+    background = (sample.sum(axis=0) / (len(sample) + 50)).astype(np.float32)
+    codes = np.empty((len(rows), 4 * CODE_WORDS), np.uint8)
+    for start in range(0, len(rows), BLOCK):
+        block = sketches[rows[start : start + BLOCK]].reshape(-1, side * side) - background
+        codes[start : start + BLOCK] = np.packbits(block @ planes > 0, axis=1)
+    return codes.view("<u4")
+
+
+def _candidates(codes: np.ndarray) -> np.ndarray:
+    """(M, 2): the pairs that are near in some sorting and have similar codes."""
+    found = []
+    for word in range(CODE_WORDS):
+        order = np.argsort(codes[:, word].astype(np.uint64) << 32 | codes[:, word - 1], kind="stable")
+        words = np.ascontiguousarray(codes[order].view(np.uint64).T)
+        for gap in range(1, NEIGHBOURS + 1):
+            distance = np.bitwise_count(words[:, gap:] ^ words[:, :-gap]).sum(axis=0, dtype=np.uint16)
+            near = np.flatnonzero(distance <= MAX_CODE_DISTANCE)
+            one, other = order[near], order[near + gap]
+            found.append(np.minimum(one, other) * len(codes) + np.maximum(one, other))
+    return np.stack(np.divmod(np.unique(np.concatenate(found)), max(1, len(codes))), axis=1)
+
+
+def _look_the_same(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Whether pairs of survey rows differ by no more than resampling and compression explain.
+
+    Those errors grow with contrast and are spread out. A look-alike differs somewhere by much more.
+    """
+    grey = one["grey"].astype(np.float32), other["grey"].astype(np.float32)
+    contrast = np.minimum(*(sketch.std(axis=(1, 2)) for sketch in grey))
+    difference = np.abs(grey[0] - grey[1])
+    colour = np.abs(one["colour"].astype(np.int16) - other["colour"]).max(axis=(1, 2))
+    spread = np.sqrt((difference**2).mean(axis=(1, 2)))
+    worst = difference.max(axis=(1, 2))
+    return (
+        (spread <= np.minimum(0.5 + contrast / 10, 4.5))
+        & (worst <= np.minimum(3 + contrast / 2, 18))
+        & (colour <= 12)
+    )

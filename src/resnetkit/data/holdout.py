@@ -1,0 +1,70 @@
+"""Chooses validation pictures by their content, so that the choice outlasts new photos and new names."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from resnetkit.data.duplicates import components
+from resnetkit.data.images import hashed
+
+
+def lots(
+    fingerprints: np.ndarray, seniority: np.ndarray, copies: np.ndarray, groups: Sequence[str]
+) -> np.ndarray:
+    """A uint64 for each picture, shared by those that must stay together: copies, and members of a group.
+
+    `seniority` lists the pictures so that an original comes before its copies, and passes its lot on to
+    them. A named group's lot comes from its name.
+    """
+    own = fingerprints.copy()
+    named = np.flatnonzero([bool(group) for group in groups])
+    own[named] = np.fromiter((hashed(groups[index]) for index in named), np.uint64, len(named))
+    order = seniority[np.argsort(~np.isin(seniority, named), kind="stable")]
+    links = np.concatenate([_links(copies[order]), _links(own[order])])
+    result = np.empty_like(own)
+    result[order] = own[order][components(len(order), links)]
+    return result
+
+
+def hold_out(lots: np.ndarray, labels: np.ndarray, fraction: float, at_most: int | None = None) -> np.ndarray:
+    """A mask of the pictures whose lot is among the lowest `fraction` of all possible lots.
+
+    Two rules correct chance in small classes: each class keeps at least half of its lots for training,
+    and one that has two or more gives at least one.
+    """
+    values, unit, sizes = np.unique(lots, return_inverse=True, return_counts=True)
+    pairs = np.unique(labels * len(values) + unit)
+    members = np.split(pairs % len(values), np.flatnonzero(np.diff(pairs // len(values))) + 1)
+    chosen = values < fraction * 2.0**64
+    kept = np.zeros(len(values), bool)  # for training, whatever another class needs
+    for units in members:
+        kept[units[len(units) // 2 :]] = True
+    drawn = chosen & ~kept
+    chosen = _within(drawn, sizes, at_most)
+    needed = np.zeros(len(values), bool)
+    for units in members:
+        needed[_cover(units, chosen | needed, kept, members)] = True
+    if at_most is not None:
+        chosen = _within(chosen & ~needed, sizes, at_most - sizes[needed].sum())
+    return (chosen | _within(needed, sizes, at_most))[unit]
+
+
+def _cover(units: np.ndarray, chosen: np.ndarray, kept: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
+    """One of a class's `units` for validation: one that is there already, or else the lowest that is free."""
+    for free in (chosen[units], ~kept[units]):
+        if free.any():
+            return units[free][:1]
+    for unit in units:  # groups that span classes: take one if every class still has another to train on
+        if all(unit not in other or np.count_nonzero(~chosen[other]) > 1 for other in [units, *members]):
+            return np.array([unit])
+    return units[:0]
+
+
+def _within(chosen: np.ndarray, sizes: np.ndarray, at_most: int | None) -> np.ndarray:
+    return chosen if at_most is None else chosen & (np.cumsum(sizes * chosen) <= at_most)
+
+
+def _links(keys: np.ndarray) -> np.ndarray:
+    """Pairs that join each item to the first with the same key."""
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return np.stack([first[inverse], np.arange(len(keys))], axis=1)

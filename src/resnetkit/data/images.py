@@ -1,0 +1,70 @@
+"""Numbered collections of pictures that are not decoded yet."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+
+
+def hashed(*parts: object) -> int:
+    """A 64-bit hash of plain values that is the same in every process."""
+    return xxhash.xxh3_64_intdigest(ascii(parts).encode())
+
+
+def file_stamp(path: str | os.PathLike[str]) -> int:
+    """Changes when the file does, also if a copy has kept the old modification time."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (a Path for each of 100,000 files costs more than the call)
+    except (OSError, ValueError):
+        return hashed(os.fspath(path))
+    return hashed(os.fspath(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+class Images(ABC):
+    """`names` are for people: a file's path, or a place such as `test[12]`."""
+
+    names: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @abstractmethod
+    def __getitem__(self, index: int) -> Any:
+        """Something that `decode` takes. Any thread may ask."""
+
+    @abstractmethod
+    def stamps(self) -> np.ndarray:
+        """A uint64 for each picture that changes whenever the picture does: its key in the cache."""
+
+
+class FileImages(Images):
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.names = paths
+
+    def __getitem__(self, index: int) -> str:
+        return self.names[index]
+
+    def stamps(self) -> np.ndarray:
+        return np.fromiter(map(file_stamp, self.names), np.uint64, len(self))
+
+
+class ArrayImages(Images):
+    """Pictures of one size in memory: uint8 NHWC, RGB."""
+
+    def __init__(self, pixels: np.ndarray, names: Sequence[str]) -> None:
+        self.pixels = pixels
+        self.names = names
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.pixels[index]
+
+    def stamps(self) -> np.ndarray:
+        return np.fromiter(map(fingerprint, self.pixels), np.uint64, len(self))
+
+
+def fingerprint(pixels: np.ndarray) -> int:
+    """Equal for equal pixels (contiguous uint8 HWC), whatever file or format they came from."""
+    return xxhash.xxh3_64_intdigest(pixels.data, seed=pixels.shape[1])

@@ -1,0 +1,118 @@
+"""Decides from the training pictures whether a mirror image still belongs to its class.
+
+A linear classifier is fitted to features of the pictures as they are. Each picture is then scored by the
+fit that leaves it out, once as it is and once mirrored. If mirroring costs a class its score by more than
+chance explains, as with arrows, letters and digits, training must not mirror.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from resnetkit.data.dataset import Split
+
+SAMPLE = 1200
+MAX_CLASSES = 100
+SIDE = 32
+PATCH = 6
+FILTERS = 64
+RIDGE = 0.3
+TOLERATED_LOSS = 0.25  # of a class's score
+
+
+@dataclass(frozen=True)
+class Mirror:
+    flip: bool
+    reason: str
+
+
+def decide_mirror(split: Split) -> Mirror:
+    """The decision from random local features, which need no trained network."""
+    sample = probe_sample(split)
+    pictures = sample.pictures(split.dataset.preprocessing)
+    grey = torch.cat([_grey(pictures[start : start + 64]) for start in range(0, len(sample), 64)])
+    filters = _filters(grey)
+    return compare_views(_describe(grey, filters), _describe(grey.flip(3), filters), sample)
+
+
+def probe_sample(split: Split, count: int = SAMPLE) -> Split:
+    """Pictures for the test: one of each set of copies, and enough of each class that takes part."""
+    _, distinct = np.unique(split.dataset.gallery.copies[split.rows], return_index=True)
+    largest = np.argsort(-split.counts(), kind="stable")[:MAX_CLASSES]
+    return split.subset(distinct[np.isin(split.labels[distinct], largest)]).sample(count)
+
+
+def compare_views(plain: torch.Tensor, mirrored: torch.Tensor, sample: Split) -> Mirror:
+    """The decision from features (N, D) of the sample's pictures and of their mirror images."""
+    classes, labels = np.unique(sample.labels, return_inverse=True)
+    before, after = _scores(plain, mirrored, torch.from_numpy(labels))
+    if not _is_clear(before, 2.0):
+        return Mirror(False, "the pictures do not show that mirror images keep their class")
+    for index, label in enumerate(classes):
+        own = labels == index
+        if _is_lost(before[own], after[own], 4.0):
+            return Mirror(
+                False, f"mirror images of the class {sample.dataset.classes[label]} do not look like it"
+            )
+    if _is_lost(before, after, 2.5):
+        return Mirror(False, "mirror images do not look like their class")
+    return Mirror(True, "mirror images look like their class")
+
+
+def _is_clear(values: np.ndarray, errors: float) -> bool:
+    """Whether the mean lies this many standard errors above zero."""
+    return len(values) > 2 and values.mean() > errors * values.std(ddof=1) / np.sqrt(len(values))
+
+
+def _is_lost(before: np.ndarray, after: np.ndarray, errors: float) -> bool:
+    loss = before - after
+    return _is_clear(loss, errors) and loss.mean() > TOLERATED_LOSS * abs(before.mean())
+
+
+def _scores(
+    plain: torch.Tensor, mirrored: torch.Tensor, labels: torch.Tensor
+) -> tuple[np.ndarray, np.ndarray]:
+    """Leave-one-out ridge regression: each view's score for its class, above that of other classes."""
+    both = torch.cat([plain, mirrored]).float().cpu()
+    both = functional.normalize((both - both.mean(0)) / (both.std(0) + 0.1 * both.std() + 1e-6), dim=1)
+    plain, mirrored = both.chunk(2)
+    gram, across = plain @ plain.T + 1, mirrored @ plain.T + 1
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram + RIDGE * torch.eye(len(gram))))
+    targets = functional.one_hot(labels).float()
+    weights = inverse @ targets
+    own_part = weights / inverse.diagonal()[:, None]
+    before, after = (
+        kernel @ weights - (kernel * inverse).sum(1, keepdim=True) * own_part for kernel in (gram, across)
+    )
+    others = (before * (1 - targets)).sum(0) / (1 - targets).sum(0).clamp(min=1)
+    return ((before - others) * targets).sum(1).numpy(), ((after - others) * targets).sum(1).numpy()
+
+
+def _grey(pictures: np.ndarray) -> torch.Tensor:
+    images = torch.from_numpy(pictures).permute(0, 3, 1, 2).float().mean(1, keepdim=True)
+    return functional.interpolate(images, (SIDE, SIDE), mode="bilinear", antialias=True) / 255
+
+
+def _filters(grey: torch.Tensor) -> torch.Tensor:
+    """Patches of the pictures themselves, drawn by their contrast."""
+    patches = functional.unfold(grey[:: len(grey) // 200 + 1], PATCH, stride=3).transpose(1, 2).flatten(0, 1)
+    patches = patches - patches.mean(1, keepdim=True)
+    generator = torch.Generator().manual_seed(0)
+    chosen = torch.multinomial(patches.norm(dim=1) + 1e-9, FILTERS, replacement=True, generator=generator)
+    return functional.normalize(patches[chosen], dim=1).view(FILTERS, 1, PATCH, PATCH)
+
+
+def _describe(grey: torch.Tensor, filters: torch.Tensor) -> torch.Tensor:
+    """Which filters answer best, in each quarter of a picture and anywhere in it."""
+    features = []
+    for block in grey.split(50):
+        answers = functional.conv2d(
+            block, filters.contiguous(memory_format=torch.channels_last), stride=2
+        ).abs()
+        best = (answers - answers.mean(1, keepdim=True)).relu()
+        peaks = functional.normalize(best.amax((2, 3)), dim=1)
+        quarters = functional.normalize(functional.adaptive_avg_pool2d(best, 2).flatten(1), dim=1)
+        features.append(torch.cat([peaks, quarters * 2], dim=1))
+    return torch.cat(features)

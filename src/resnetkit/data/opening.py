@@ -1,0 +1,72 @@
+"""From whatever the user names to a `Dataset`."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from resnetkit.data.cache import Cache
+from resnetkit.data.dataset import LEFT_OUT, Dataset
+from resnetkit.data.decoding import Unreadable, peek_size
+from resnetkit.data.findings import Problem
+from resnetkit.data.gallery import Gallery
+from resnetkit.data.images import ArrayImages
+from resnetkit.data.preprocessing import PHOTO_SIDE, Preprocessing, is_small, suggest
+from resnetkit.data.sources import list_source
+from resnetkit.data.sources.listing import SPLITS, TRAIN, Listing
+from resnetkit.support.progress import SILENT, Progress
+
+SIZE_SAMPLE = 101
+
+
+def open_dataset(
+    source: Any,
+    preprocessing: Preprocessing | None = None,
+    progress: Progress = SILENT,
+    *,
+    look_only: bool = False,
+) -> Dataset:
+    """Read a name, a path, `(images, labels)`, a PyTorch data set, or a dict of splits of the last two.
+
+    Every picture is decoded now, so a bad file cannot end a run later. The same pass caches the pictures for
+    `preprocessing`, by default the one that suits the data. With `look_only`, the cache is not written.
+    """
+    if isinstance(source, Dataset):
+        return source
+    listing = list_source(source, progress)
+    size = _typical_size(listing)
+    preprocessing = preprocessing or suggest(size)
+    gallery = Gallery(listing.images, is_small(size), Cache(writable=not look_only))
+    gallery.read(None if look_only else preprocessing, progress)
+    causes = sorted(gallery.causes.items())
+    sides = listing.sides.copy()
+    sides[[row for row, _ in causes]] = LEFT_OUT
+    return Dataset(
+        name=listing.name,
+        classes=listing.classes,
+        gallery=gallery,
+        labels=listing.labels,
+        sides=sides,
+        groups=listing.groups,
+        has_splits=listing.has_splits,
+        numbered=listing.numbered,
+        size=size,
+        preprocessing=preprocessing,
+        unreadable=tuple(
+            Problem(listing.images.names[r], cause, SPLITS[listing.sides[r]]) for r, cause in causes
+        ),
+        notes=listing.notes,
+    )
+
+
+def _typical_size(listing: Listing) -> tuple[int, int]:
+    """The median height and the median width of some training pictures."""
+    if isinstance(listing.images, ArrayImages):
+        return listing.images.pixels.shape[1], listing.images.pixels.shape[2]
+    rows = np.flatnonzero(listing.sides == TRAIN) if TRAIN in listing.sides else np.arange(len(listing.sides))
+    sizes = []
+    for row in rows[:: len(rows) // SIZE_SAMPLE + 1].tolist():
+        with suppress(Unreadable):
+            sizes.append(peek_size(listing.images[row]))
+    height, width = np.sort(sizes, axis=0)[len(sizes) // 2].tolist() if sizes else (PHOTO_SIDE, PHOTO_SIDE)
+    return height, width

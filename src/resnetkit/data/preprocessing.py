@@ -1,0 +1,128 @@
+"""The one definition of how a picture becomes a network's input. It is stored in the model file."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from PIL import Image
+
+from resnetkit.data.decoding import decode
+from resnetkit.support.errors import UserError, unknown
+
+if TYPE_CHECKING:
+    import torch
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
+MAX_SIDE = 4096
+USUAL_DETAIL = 512
+SMALL_AREA = 64 * 64
+PHOTO_SIDE = 224
+STRIDE = 32
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize to `size` (height, width), scale to 0..1, subtract `mean` and divide by `std`.
+
+    `stretch` keeps the whole picture. `crop` scales it to cover `size / crop_fraction` and keeps the centre,
+    as ImageNet models expect. `mean_image`, flat in HWC order, takes the place of `mean` if it is given.
+    """
+
+    size: tuple[int, int]
+    fit: Literal["stretch", "crop"] = "stretch"
+    crop_fraction: float = 1.0
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
+    mean_image: tuple[float, ...] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("size", "mean", "std", "mean_image"):  # JSON gives lists
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, tuple(getattr(self, name)))
+        if len(self.size) != 2 or not all(1 <= side <= MAX_SIDE for side in self.size):
+            raise UserError(
+                f"The picture size is a height and a width from 1 to {MAX_SIDE}, not {self.size}."
+            )
+        if len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0:
+            raise UserError("mean and std are three numbers each, and std is above zero.")
+        if self.mean_image is not None and len(self.mean_image) != 3 * math.prod(self.size):
+            raise UserError("mean_image does not fit the picture size.")
+        if not 0 < self.crop_fraction <= 1:
+            raise UserError(f"crop_fraction is above 0 and at most 1, not {self.crop_fraction}.")
+        if self.fit not in ("stretch", "crop"):
+            raise unknown("fit", self.fit, ("stretch", "crop"))
+        if self.interpolation not in FILTERS:
+            raise unknown("interpolation", self.interpolation, FILTERS)
+
+    @property
+    def geometry(self) -> tuple[object, ...]:
+        """All that the result of `load` depends on."""
+        return self.size, self.fit, self.crop_fraction, self.interpolation
+
+    @property
+    def detail(self) -> int:
+        """The shorter side that a large picture keeps when it is decoded at reduced size."""
+        return max(USUAL_DETAIL, math.ceil(2 * min(self.size) / self.crop_fraction))
+
+    def load(self, source: Any) -> np.ndarray:
+        """Decode and resize anything that `decode` takes: uint8 HWC."""
+        return self.resize(decode(source, self.detail))
+
+    def resize(self, image: Image.Image) -> np.ndarray:
+        """An RGB image at the network's size: uint8 HWC."""
+        box = self._centre(image.height, image.width) if self.fit == "crop" else None
+        return np.array(image.resize(self.size[::-1], FILTERS[self.interpolation], box))
+
+    def normalise(self, pictures: np.ndarray | torch.Tensor) -> torch.Tensor:
+        """uint8 NHWC to float32 NCHW, laid out channels-last."""
+        import torch
+
+        if isinstance(pictures, np.ndarray):
+            pictures = torch.from_numpy(np.require(pictures, requirements="CW"))
+        scale, shift = (torch.from_numpy(a).to(pictures.device, non_blocking=True) for a in self._affine)
+        return pictures.to(torch.float32, copy=True).mul_(scale).add_(shift).permute(0, 3, 1, 2)
+
+    @cached_property
+    def _affine(self) -> tuple[np.ndarray, np.ndarray]:
+        """Scale and shift for every value of a picture: broadcasting over 3 channels would not vectorise."""
+        shape = (*self.size, 3)
+        mean = np.broadcast_to(self.mean, shape) if self.mean_image is None else self.mean_image
+        std = np.broadcast_to(self.std, shape)
+        return (1 / (255 * std)).astype(np.float32, "C"), (-np.reshape(mean, shape) / std).astype(
+            np.float32, "C"
+        )
+
+    def _centre(self, height: int, width: int) -> tuple[float, float, float, float]:
+        """The part of a picture that resizing and a centre crop would keep, without making the rest."""
+        rows, columns = (int(side / self.crop_fraction) for side in self.size)
+        if rows * width >= columns * height:
+            columns = rows * width // height
+        else:
+            rows = columns * height // width
+        top, left = round((rows - self.size[0]) / 2), round((columns - self.size[1]) / 2)
+        bottom, right = top + self.size[0], left + self.size[1]
+        return left * width / columns, top * height / rows, right * width / columns, bottom * height / rows
+
+
+def is_small(size: tuple[int, int]) -> bool:
+    """Whether pictures of this size are trained on as they are, from scratch."""
+    return math.prod(size) <= SMALL_AREA
+
+
+def whole_picture(size: tuple[int, int], side: int = PHOTO_SIDE) -> Preprocessing:
+    """Whole pictures of about the shape of `size`, on about `side` squared pixels, in whole strides."""
+    stretch = math.sqrt(min(max(size[0] / size[1], 1 / 12), 12))
+    height, width = (max(1, round(length / STRIDE)) * STRIDE for length in (side * stretch, side / stretch))
+    return Preprocessing((height, width), interpolation="bicubic")
+
+
+def suggest(size: tuple[int, int]) -> Preprocessing:
+    """The preprocessing for data whose typical picture has this height and width."""
+    return Preprocessing(size) if is_small(size) else whole_picture(size)

@@ -1,0 +1,25 @@
+"""Recognises what form the data has. Each reader is imported when it is needed, with its libraries."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from resnetkit.data.sources.listing import Listing
+from resnetkit.support.progress import SILENT, Progress
+
+
+def list_source(source: Any, progress: Progress = SILENT) -> Listing:
+    from resnetkit.data.sources.named import NAMED, from_name
+    from resnetkit.data.sources.paths import from_path
+
+    if not isinstance(source, str | os.PathLike):
+        from resnetkit.data.sources.objects import from_objects
+
+        return from_objects(source, progress)
+    if isinstance(source, str) and source.startswith("hf:"):
+        from resnetkit.data.sources.hub import from_hub
+
+        return from_hub(source.removeprefix("hf:"), progress)
+    if isinstance(source, str) and source in NAMED:
+        return from_name(source, progress)
+    return from_path(Path(source).expanduser())

@@ -1,0 +1,143 @@
+"""CIFAR-10 and CIFAR-100 as their authors publish them: Python or binary batches, loose or in an archive."""
+
+import gzip
+import io
+import pickle
+import tarfile
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from resnetkit.data.sources.arrays import from_arrays
+from resnetkit.data.sources.listing import TEST, TRAIN, Listing
+from resnetkit.support.errors import UserError
+
+PIXELS = 3 * 32 * 32
+MAX_FILE_BYTES = 2**30  # the largest published file has 155 MB
+ALLOWED = {("numpy", "ndarray"), ("numpy", "dtype"), ("_codecs", "encode")} | {
+    (f"numpy.{core}.{module}", name)
+    for core in ("core", "_core")
+    for module, name in (("multiarray", "_reconstruct"), ("numeric", "_frombuffer"))
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    train: tuple[str, ...]
+    test: str
+    meta: str
+    label_bytes: int  # before each picture of a binary batch; 0 for pickles
+
+    @property
+    def files(self) -> set[str]:
+        return {*self.train, self.test, self.meta}
+
+
+LAYOUTS = (
+    Layout(tuple(f"data_batch_{n}" for n in range(1, 6)), "test_batch", "batches.meta", 0),
+    Layout(tuple(f"data_batch_{n}.bin" for n in range(1, 6)), "test_batch.bin", "batches.meta.txt", 1),
+    Layout(("train",), "test", "meta", 0),
+    Layout(("train.bin",), "test.bin", "fine_label_names.txt", 2),
+)
+FILE_NAMES = {name for layout in LAYOUTS for name in layout.files}
+
+
+def find_layout(names: set[str]) -> Layout | None:
+    return next((layout for layout in LAYOUTS if len(layout.files & names) >= 2), None)
+
+
+def from_folder(folder: Path) -> Listing:
+    return _read(
+        folder, {name: (folder / name).read_bytes for name in FILE_NAMES if (folder / name).is_file()}
+    )
+
+
+def from_archive(path: Path) -> Listing:
+    """Reads the batches into memory: nothing is unpacked to the disk."""
+    files = {}
+    try:
+        with tarfile.open(path) as archive:
+            for member in archive:
+                name = PurePosixPath(member.name).name
+                if member.isfile() and name in FILE_NAMES and (file := archive.extractfile(member)):
+                    if member.size > MAX_FILE_BYTES:
+                        raise UserError(f"{name} in {path} is past the limit of 1 GiB for a CIFAR batch.")
+                    files[name] = io.BytesIO(file.read()).getvalue
+            while archive.fileobj.read(2**20):  # gzip's checksum is at the very end
+                pass
+    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise UserError(f"{path} is cut off or damaged. Download it again.") from error
+    return _read(path, files)
+
+
+def _read(place: Path, files: Mapping[str, Callable[[], bytes]]) -> Listing:
+    layout = find_layout(set(files))
+    if layout is None:
+        raise UserError(f"{place} holds no CIFAR batches. If it holds photos, unpack it and give the folder.")
+    if missing := sorted(layout.files - set(files)):
+        raise UserError(f"{place} lacks {', '.join(missing)}.")
+    *train, test = batches = [
+        _batch(place / name, files[name](), layout) for name in (*layout.train, layout.test)
+    ]
+    longest = max(len(labels) for _, labels in train)
+    for name, (_, labels) in zip(layout.train, batches, strict=False):
+        if layout.label_bytes and len(labels) < longest:
+            raise UserError(f"{place / name} is cut off: it has fewer pictures than the other batches.")
+    joined = np.concatenate([images for images, _ in train]), np.concatenate([labels for _, labels in train])
+    del train, batches
+    classes = _classes(place / layout.meta, files[layout.meta](), layout)
+    return from_arrays(str(place), {TRAIN: joined, TEST: test}, classes)
+
+
+def _batch(path: Path, content: bytes, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """Pictures as uint8 NCHW, and labels."""
+    if layout.label_bytes:
+        if not content or len(content) % (layout.label_bytes + PIXELS):
+            raise UserError(f"{path} is cut off or damaged: its size is no whole number of pictures.")
+        records = np.frombuffer(content, np.uint8).reshape(-1, layout.label_bytes + PIXELS)
+        return records[:, -PIXELS:].reshape(-1, 3, 32, 32), records[:, layout.label_bytes - 1]
+    record = _unpickle(path, content)
+    data, labels = record.get("data"), record.get("fine_labels", record.get("labels"))
+    pictures = isinstance(data, np.ndarray) and data.dtype == np.uint8 and data.shape[1:] == (PIXELS,)
+    if not pictures or not isinstance(labels, list | np.ndarray) or len(labels) != len(record["data"]):
+        raise UserError(f"{path} is not a CIFAR batch: it needs `data` of N x 3,072 bytes, and N labels.")
+    return record["data"].reshape(-1, 3, 32, 32), np.asarray(labels)
+
+
+def _classes(path: Path, content: bytes, layout: Layout) -> list[str]:
+    if layout.label_bytes:
+        return [line.strip() for line in content.decode("utf-8-sig", "replace").splitlines() if line.strip()]
+    record = _unpickle(path, content)
+    names = record.get("fine_label_names", record.get("label_names"))
+    if not isinstance(names, list):
+        raise UserError(f"{path} does not hold the class names.")
+    return [_text(name) for name in names]
+
+
+def _text(value: object) -> str:
+    return value.decode("latin1") if isinstance(value, bytes) else str(value)
+
+
+class _ArraysOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in ALLOWED:
+            raise UserError(f"it asks for {module}.{name}")
+        return super().find_class(module.replace("numpy.core", "numpy._core"), name)
+
+
+def _unpickle(path: Path, content: bytes) -> dict[str, Any]:
+    try:
+        record = _ArraysOnly(
+            io.BytesIO(content), encoding="latin1"
+        ).load()  # the published ones are Python 2's
+    except UserError as error:
+        raise UserError(
+            f"Refused {path}: a batch holds only arrays, but {error}, which could run code."
+        ) from error
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise UserError(f"{path} is cut off or damaged. Download it again.") from error
+    return {_text(key): value for key, value in record.items()} if isinstance(record, dict) else {}

@@ -1,0 +1,89 @@
+"""What every source gives: pictures that are not decoded yet, with their labels and splits."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from resnetkit.data.images import Images
+from resnetkit.data.walking import natural
+from resnetkit.support.errors import UserError
+from resnetkit.support.text import counted
+
+SPLITS = ("train", "validation", "test")
+TRAIN, VALIDATION, TEST = range(3)
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), VALIDATION),
+    **dict.fromkeys(("test", "testing"), TEST),
+}
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The fields are those of `Dataset`."""
+
+    name: str
+    images: Images
+    classes: tuple[str, ...]
+    labels: np.ndarray
+    sides: np.ndarray
+    has_splits: bool
+    numbered: bool = False
+    groups: Sequence[str] = ()
+    notes: tuple[str, ...] = ()
+
+
+def side_of(name: str) -> int | None:
+    """The split that a name such as `Valid`, `x_test` or `train-00001` stands for."""
+    sides = {SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_WORDS}
+    return sides.pop() if len(sides) == 1 else None
+
+
+def class_name(text: str) -> str:
+    """As typed, but with accents in one of their two forms."""
+    return unicodedata.normalize("NFC", text)
+
+
+def unlabelled_note(count: int) -> tuple[str, ...]:
+    return (f"Left out {counted(count, 'picture')} without a label.",) if count else ()
+
+
+def make_listing(
+    name: str,
+    images: Images,
+    labels: np.ndarray | Sequence[str],
+    sides: np.ndarray | Sequence[int] | None,
+    classes: Sequence[str] | None = None,
+    groups: Sequence[str] = (),
+    notes: Sequence[str] = (),
+) -> Listing:
+    """`labels` are class names, or an array of numbers: places in `classes`, if those are known."""
+    if not len(images):
+        raise UserError(f"{name} holds no labelled pictures.")
+    numbered = isinstance(labels, np.ndarray) and classes is None
+    if not isinstance(labels, np.ndarray):
+        names = {text: class_name(text) for text in set(labels)}
+        classes = sorted(set(names.values()), key=natural)
+        place = {text: index for index, text in enumerate(classes)}
+        labels = np.array([place[names[text]] for text in labels])
+    elif classes is None:
+        numbers, labels = np.unique(labels, return_inverse=True)
+        classes = [str(number) for number in numbers]
+    elif labels.min() < 0 or labels.max() >= len(classes):
+        raise UserError(
+            f"{name} names {len(classes)} classes, but has labels from {labels.min()} to {labels.max()}."
+        )
+    return Listing(
+        name=name,
+        images=images,
+        classes=tuple(map(class_name, classes)),
+        labels=labels.astype(np.int64),
+        sides=np.zeros(len(images), np.int8) if sides is None else np.asarray(sides, np.int8),
+        has_splits=sides is not None,
+        numbered=numbered,
+        groups=groups,
+        notes=tuple(notes),
+    )

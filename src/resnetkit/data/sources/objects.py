@@ -1,0 +1,153 @@
+"""Data that is already in Python: `(images, labels)`, a PyTorch data set, or a dict of splits of those."""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from resnetkit.data.decoding import Unreadable, decode
+from resnetkit.data.images import Images, file_stamp, fingerprint
+from resnetkit.data.preprocessing import USUAL_DETAIL
+from resnetkit.data.sources.arrays import from_arrays, is_labelled, places, plain_labels
+from resnetkit.data.sources.listing import SPLITS, TRAIN, Listing, make_listing, side_of, unlabelled_note
+from resnetkit.support.errors import UserError, unknown
+from resnetkit.support.progress import Progress
+
+NAME = "the given data"
+
+
+class Pairs:
+    """Pictures of any kind and their labels, as a data set."""
+
+    def __init__(self, images: Sequence[Any], labels: Any) -> None:
+        self.images = list(images)
+        self.labels = plain_labels(NAME, labels, len(images))
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        return self.images[index], self.labels[index]
+
+
+class ObjectImages(Images):
+    """Asks the user's data sets again when a picture is needed, one thread at a time."""
+
+    def __init__(self, items: list[tuple[Any, int]], names: list[str], stamps: np.ndarray) -> None:
+        self.items = items
+        self.names = names
+        self._stamps = stamps
+        self._lock = threading.Lock()
+
+    def __getitem__(self, index: int) -> Any:
+        with self._lock:
+            return _example(*self.items[index])[0]
+
+    def stamps(self) -> np.ndarray:
+        return self._stamps
+
+
+def from_objects(source: Any, progress: Progress) -> Listing:
+    parts = _by_side(source)
+    if all(_is_pair(part) and _is_stack(part[0]) for part in parts.values()):
+        return from_arrays(NAME, {side: (_numpy(x), _numpy(y)) for side, (x, y) in parts.items()})
+    datasets = {side: _as_dataset(part) for side, part in parts.items()}
+    items, names, stamps, labels, sides = [], [], [], [], []
+    with progress.task("Listing pictures", sum(map(len, datasets.values())), "images") as advance:
+        for side, dataset in datasets.items():
+            for index, place in enumerate(places(side, len(dataset))):
+                image, label = _example(dataset, index)
+                is_file = isinstance(image, str | os.PathLike)
+                items.append((dataset, index))
+                names.append(os.fspath(image) if is_file else place)
+                stamps.append(file_stamp(image) if is_file else _content_stamp(image))
+                labels.append(_numpy(label))
+                sides.append(side or TRAIN)
+                advance(1)
+    known, classes = _labels(datasets, plain_labels(NAME, labels, len(labels)))
+    keep = np.flatnonzero(is_labelled(known))
+    images = ObjectImages(
+        [items[i] for i in keep], [names[i] for i in keep], np.array(stamps, np.uint64)[keep]
+    )
+    return make_listing(
+        NAME,
+        images,
+        known[keep] if known.dtype.kind == "i" else known[keep].tolist(),
+        None if None in parts else np.array(sides)[keep],
+        classes,
+        notes=unlabelled_note(len(known) - len(keep)),
+    )
+
+
+def _by_side(source: Any) -> dict[int | None, Any]:
+    if not isinstance(source, Mapping):
+        return {None: source}
+    sides: dict[int | None, Any] = {}
+    for name, part in source.items():
+        if side_of(str(name)) is None:
+            raise unknown("split", str(name), SPLITS)
+        if sides.setdefault(side_of(str(name)), part) is not part:
+            raise UserError(f"The split {name} is given twice.")
+    if not sides:
+        raise UserError("The dict of splits is empty.")
+    return sides
+
+
+def _is_pair(part: Any) -> bool:
+    return isinstance(part, tuple) and len(part) == 2 and all(hasattr(half, "__len__") for half in part)
+
+
+def _is_stack(images: Any) -> bool:
+    return getattr(images, "ndim", 1) > 1
+
+
+def _numpy(values: Any) -> np.ndarray:
+    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+
+
+def _as_dataset(part: Any) -> Any:
+    if _is_pair(part):
+        return Pairs(part[0], _numpy(part[1]))
+    if isinstance(part, str | bytes) or not (hasattr(part, "__len__") and hasattr(part, "__getitem__")):
+        raise UserError(
+            f"Cannot read a {type(part).__name__}. Give a path, (images, labels), or a Dataset with a length."
+        )
+    return part
+
+
+def _example(dataset: Any, index: int) -> tuple[Any, Any]:
+    example = dataset[index]
+    if isinstance(example, Mapping):
+        keys = ("image", "img"), ("label", "fine_label", "labels")
+        example = [example[key] for names in keys for key in [name for name in names if name in example][:1]]
+    if not isinstance(example, tuple | list) or len(example) < 2:
+        raise UserError("Each item of a Dataset must be (image, label), or a dict with those keys.")
+    return example[0], example[1]
+
+
+def _content_stamp(image: Any) -> int:
+    with suppress(Unreadable):
+        return fingerprint(np.asarray(decode(image, 4 * USUAL_DETAIL)))
+    return 0
+
+
+def _labels(datasets: dict[int | None, Any], labels: np.ndarray) -> tuple[np.ndarray, list[str] | None]:
+    """With the `classes` of torchvision's data sets. Splits that differ in them are matched by name."""
+    lists = [_classes(dataset) for dataset in datasets.values()]
+    if labels.dtype.kind != "i" or not all(lists):
+        return labels, None
+    if all(classes == lists[0] for classes in lists):
+        return labels, lists[0]
+    parts = np.split(labels, np.cumsum([len(dataset) for dataset in datasets.values()]))
+    return np.concatenate(
+        [np.array([*names, ""])[part] for names, part in zip(lists, parts, strict=False)]
+    ), None
+
+
+def _classes(dataset: Any) -> list[str]:
+    if hasattr(dataset, "classes"):
+        return [str(name) for name in dataset.classes]
+    return _classes(dataset.dataset) if hasattr(dataset, "dataset") else []  # a Subset

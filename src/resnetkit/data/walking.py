@@ -1,0 +1,63 @@
+"""Finds the pictures in folders, and passes over what systems and editors leave there."""
+
+import os
+import re
+from pathlib import Path
+
+from resnetkit.data.decoding import SIGNATURE
+from resnetkit.support.errors import UserError
+
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif", ".hif"),
+    *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".jp2"),
+)
+CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+
+
+def natural(text: str) -> tuple[list[str], str]:
+    """A sort key that puts 2 before 10."""
+    parts = re.split("([0-9]+)", text)
+    parts[1::2] = [digits.zfill(20) for digits in parts[1::2]]
+    return parts, text
+
+
+def contents(folder: str | Path) -> tuple[list[str], list[str]]:
+    """The paths of the folders and of the files in `folder`, sorted, without hidden ones and clutter."""
+    folders, files = [], []
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name.startswith(".") or entry.name.lower() in CLUTTER:
+                    continue
+                if entry.is_dir():
+                    folders.append(entry.path)
+                elif entry.is_file() or not Path(entry.path).exists():  # a broken link is reported later
+                    files.append(entry.path)
+    except OSError as error:
+        raise UserError(f"Cannot read the folder {folder}: {error.strerror}.") from error
+    return sorted(folders), sorted(files)
+
+
+def all_files(folder: str | Path, above: tuple[Path, ...] = ()) -> list[str]:
+    """The files in and below `folder`. Links are followed, unless they lead back up."""
+    real = Path(folder).resolve()
+    if any(parent.is_relative_to(real) for parent in above):
+        return []
+    folders, files = contents(folder)
+    return files + [path for inner in folders for path in all_files(inner, (*above, real))]
+
+
+def is_picture(path: str) -> bool:
+    """By its extension, or else by its first bytes."""
+    if path.lower().endswith(SUFFIXES):
+        return True
+    try:
+        with Path(path).open("rb") as file:
+            return SIGNATURE.match(file.read(16)) is not None
+    except OSError:
+        return False
+
+
+def image_files(folder: str | Path) -> list[Path]:
+    """The pictures in and below `folder`, in a fixed order."""
+    return [Path(path) for path in all_files(folder) if is_picture(path)]
