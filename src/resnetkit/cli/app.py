@@ -14,16 +14,16 @@ from resnetkit.support.text import printable
 
 # Each command's function, as MODULE:FUNCTION under `resnetkit.cli`, in the order that --help lists them.
 COMMANDS: dict[str, str] = {
-    # "train": "train:train",
-    # "resume": "train:resume",
-    # "check": "check:check",
-    # "evaluate": "evaluate:evaluate",
-    # "predict": "predict:predict",
-    # "explain": "explain:explain",
-    # "embed": "embed:embed",
-    # "export": "export:export",
-    # "import": "imports:import_checkpoint",
-    # "models": "models:models",
+    "train": "train:train",
+    "resume": "train:resume",
+    "check": "check:check",
+    "evaluate": "evaluate:evaluate",
+    "predict": "predict:predict",
+    "explain": "explain:explain",
+    "embed": "embed:embed",
+    "export": "export:export",
+    "import": "imports:import_checkpoint",
+    "models": "models:models",
     # "study": "study:study",
 }
 

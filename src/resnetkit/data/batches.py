@@ -27,6 +27,7 @@ class Batches:
         augmentation: Augmentation | None = None,
         *,
         batch_size: int,
+        epochs: float = 1,
         seed: int = 0,
         drop_last: bool = True,
         balance: float = 0.0,
@@ -47,14 +48,14 @@ class Batches:
             rank=rank,
             world_size=world_size,
         )
-        self.steps_per_epoch = self.order.steps
+        self.epochs = epochs
         self.device = torch.device(device)
         self._flipped_first = self.order.random().integers(2, size=len(labels))
         resident = self.device.type != "cpu" and self.pictures.in_memory
         self._on_device = torch.from_numpy(self.pictures[:]).to(self.device) if resident else None
 
     def __len__(self) -> int:
-        return self.steps_per_epoch
+        return self.order.steps
 
     def batch(self, epoch: int, step: int) -> Batch:
         """Normalised float32 NCHW pictures, laid out channels-last, and their labels."""
@@ -83,7 +84,8 @@ class Batches:
             mirrored = (self._flipped_first[indices] + epoch) % 2 == 1
         else:
             mirrored = draws[:, DRAWS] < (0.5 if self.augmentation.flip == "random" else 0)
-        return self.augmentation.apply(self._send(pictures), self.preprocessing, mirrored, draws), labels
+        images = self.augmentation.apply(self._send(pictures), self.preprocessing, mirrored, draws)
+        return self.augmentation.grown(images, (epoch + step / len(self)) / self.epochs), labels
 
     def _send(self, tensor: torch.Tensor) -> torch.Tensor:
         return _send(tensor, self.device)

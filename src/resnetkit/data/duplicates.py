@@ -6,9 +6,11 @@ of the code brings copies next to each other, and only such neighbours are compa
 
 import numpy as np
 
+from resnetkit.data.survey import area_weights
+
 CODE_WORDS = 8  # of 32 bits; each leads one sorting
 NEIGHBOURS = 6
-MAX_CODE_DISTANCE = 48
+MAX_CODE_DISTANCE = 32
 MAX_COPIES = 32  # a longer chain of similar pictures is a fixed scene or a drawing, not copies of one photo
 BLOCK = 2048
 
@@ -19,7 +21,7 @@ def copy_groups(survey: np.ndarray, rows: np.ndarray) -> np.ndarray:
     distinct = rows[first]
     pairs = _candidates(_codes(survey["grey"], distinct))
     blocks = np.array_split(pairs, len(pairs) // BLOCK + 1)
-    same = np.concatenate([_look_the_same(*(survey[distinct[side]] for side in b.T)) for b in blocks])
+    same = np.concatenate([_look_the_same(survey, *distinct[block].T) for block in blocks])
     groups = components(len(distinct), pairs[same])
     crowded = np.bincount(groups)[groups] > MAX_COPIES
     return np.where(crowded, np.arange(len(groups)), groups)[exact]
@@ -67,19 +69,25 @@ def _candidates(codes: np.ndarray) -> np.ndarray:
     return np.stack(np.divmod(np.unique(np.concatenate(found)), max(1, len(codes))), axis=1)
 
 
-def _look_the_same(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Whether pairs of survey rows differ by no more than resampling and compression explain.
+def _look_the_same(survey: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Whether pairs of pictures differ by no more than compression and resizing explain."""
+    colour = np.abs(survey["colour"][one].astype(np.int16) - survey["colour"][other])
+    same = (colour.max(axis=(1, 2)) <= 12) & (colour.mean(axis=(1, 2)) <= 4)
+    one, other = one[same], other[same]
+    sketches = survey["grey"][np.stack([one, other])].astype(np.float32)
+    resized = (survey["size"][one] != survey["size"][other]).any(axis=1)
+    close = _are_close(sketches, 18)
+    halved = area_weights(sketches.shape[2], sketches.shape[2] // 2)  # resizing blurs or shifts fine detail
+    close[resized] |= _are_close(halved @ sketches[:, resized] @ halved.T, 24)
+    same[same] = close
+    return same
 
-    Those errors grow with contrast and are spread out. A look-alike differs somewhere by much more.
-    """
-    grey = one["grey"].astype(np.float32), other["grey"].astype(np.float32)
-    contrast = np.minimum(*(sketch.std(axis=(1, 2)) for sketch in grey))
-    difference = np.abs(grey[0] - grey[1])
-    colour = np.abs(one["colour"].astype(np.int16) - other["colour"]).max(axis=(1, 2))
-    spread = np.sqrt((difference**2).mean(axis=(1, 2)))
-    worst = difference.max(axis=(1, 2))
-    return (
-        (spread <= np.minimum(0.5 + contrast / 10, 4.5))
-        & (worst <= np.minimum(3 + contrast / 2, 18))
-        & (colour <= 12)
+
+def _are_close(sketches: np.ndarray, limit: int) -> np.ndarray:
+    """For (2, M, side, side). Errors are spread out and grow with contrast; a look-alike's are local."""
+    contrast = sketches.std(axis=(2, 3)).min(axis=0)
+    difference = np.abs(sketches[0] - sketches[1])
+    spread, worst = np.sqrt((difference**2).mean(axis=(1, 2))), difference.max(axis=(1, 2))
+    return (spread <= np.minimum(0.5 + contrast / 10, limit / 4)) & (
+        worst <= np.minimum(3 + contrast / 2, limit)
     )

@@ -40,6 +40,7 @@ class Preprocessing:
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
+    crop_rounding: Literal["nearest", "down"] = "nearest"  # of an odd margin: torchvision, Transformers
     mean_image: tuple[float, ...] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -64,7 +65,7 @@ class Preprocessing:
     @property
     def geometry(self) -> tuple[object, ...]:
         """All that the result of `load` depends on."""
-        return self.size, self.fit, self.crop_fraction, self.interpolation
+        return self.size, self.fit, self.crop_fraction, self.crop_rounding, self.interpolation
 
     @property
     def detail(self) -> int:
@@ -77,8 +78,21 @@ class Preprocessing:
 
     def resize(self, image: Image.Image) -> np.ndarray:
         """An RGB image at the network's size: uint8 HWC."""
-        box = self._centre(image.height, image.width) if self.fit == "crop" else None
-        return np.array(image.resize(self.size[::-1], FILTERS[self.interpolation], box))
+        return np.array(image.resize(self.size[::-1], FILTERS[self.interpolation], self.box(*image.size)))
+
+    def box(self, width: int, height: int) -> tuple[float, float, float, float]:
+        """Left, top, right and bottom of the part of a picture that the network sees."""
+        if self.fit == "stretch":
+            return 0, 0, width, height
+        rows, columns = (int(side / self.crop_fraction) for side in self.size)
+        if rows * width >= columns * height:
+            columns = rows * width // height
+        else:
+            rows = columns * height // width
+        whole = round if self.crop_rounding == "nearest" else math.floor
+        top, left = whole((rows - self.size[0]) / 2), whole((columns - self.size[1]) / 2)
+        bottom, right = top + self.size[0], left + self.size[1]
+        return left * width / columns, top * height / rows, right * width / columns, bottom * height / rows
 
     def normalise(self, pictures: np.ndarray | torch.Tensor) -> torch.Tensor:
         """uint8 NHWC to float32 NCHW, laid out channels-last."""
@@ -91,24 +105,10 @@ class Preprocessing:
 
     @cached_property
     def _affine(self) -> tuple[np.ndarray, np.ndarray]:
-        """Scale and shift for every value of a picture: broadcasting over 3 channels would not vectorise."""
-        shape = (*self.size, 3)
-        mean = np.broadcast_to(self.mean, shape) if self.mean_image is None else self.mean_image
-        std = np.broadcast_to(self.std, shape)
-        return (1 / (255 * std)).astype(np.float32, "C"), (-np.reshape(mean, shape) / std).astype(
-            np.float32, "C"
-        )
-
-    def _centre(self, height: int, width: int) -> tuple[float, float, float, float]:
-        """The part of a picture that resizing and a centre crop would keep, without making the rest."""
-        rows, columns = (int(side / self.crop_fraction) for side in self.size)
-        if rows * width >= columns * height:
-            columns = rows * width // height
-        else:
-            rows = columns * height // width
-        top, left = round((rows - self.size[0]) / 2), round((columns - self.size[1]) / 2)
-        bottom, right = top + self.size[0], left + self.size[1]
-        return left * width / columns, top * height / rows, right * width / columns, bottom * height / rows
+        """Scale and shift for a whole row of pixels: broadcasting over 3 channels would not vectorise."""
+        std = np.tile(self.std, (self.size[1], 1))
+        mean = self.mean if self.mean_image is None else np.reshape(self.mean_image, (*self.size, 3))
+        return (1 / (255 * std)).astype(np.float32), (-(mean / std)).astype(np.float32)
 
 
 def is_small(size: tuple[int, int]) -> bool:

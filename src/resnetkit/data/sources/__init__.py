@@ -17,9 +17,9 @@ def list_source(source: Any, progress: Progress = SILENT) -> Listing:
 
         return from_objects(source, progress)
     if isinstance(source, str) and source.startswith("hf:"):
-        from resnetkit.data.sources.hub import from_hub
+        from resnetkit.data.sources.repositories import from_repository
 
-        return from_hub(source.removeprefix("hf:"), progress)
+        return from_repository(source.removeprefix("hf:"), progress)
     if isinstance(source, str) and source in NAMED:
         return from_name(source, progress)
     return from_path(Path(source).expanduser())

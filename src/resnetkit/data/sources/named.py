@@ -6,6 +6,7 @@ from pathlib import Path
 from resnetkit.data.sources.arrays import digits
 from resnetkit.data.sources.listing import Listing
 from resnetkit.data.sources.paths import from_path
+from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
 
 LOCAL = Path("data")
@@ -64,14 +65,22 @@ def from_name(name: str, progress: Progress) -> Listing:
         progress.note(f"Using the copy of {name} in {copy}.")
         listing = from_path(copy)
     else:
-        from resnetkit.data.sources.hub import download_files
-        from resnetkit.data.sources.parquet import from_parquet
-
-        files = [f"{published.folder}/{split}-00000-of-00001.parquet" for split in ("train", "test")]
-        advice = (
-            f"Or put your own copy at {places[0]} or {LOCAL / name}, or give its path in place of {name}."
-        )
-        listing = from_parquet(name, download_files(published.repository, files, advice, progress))
+        listing = _download(name, published, progress)
     if listing.numbered and listing.classes == DIGITS and published.classes:
         listing = replace(listing, classes=published.classes, numbered=False)
     return replace(listing, name=name)
+
+
+def _download(name: str, published: Published, progress: Progress) -> Listing:
+    from resnetkit.data.hub import HubError, download
+    from resnetkit.data.sources.parquet import from_parquet
+
+    files = [f"{published.folder}/{split}-00000-of-00001.parquet" for split in ("train", "test")]
+    try:
+        paths = [download(published.repository, file, "dataset", progress) for file in files]
+    except HubError as error:
+        raise UserError(
+            f"{error}\nOr supply the files: put them at {LOCAL / published.copies[0]} or {LOCAL / name}, "
+            f"or give their path in place of {name}."
+        ) from error
+    return from_parquet(name, paths)
