@@ -72,6 +72,11 @@ class Preprocessing:
         """The shorter side that a large picture keeps when it is decoded at reduced size."""
         return max(USUAL_DETAIL, math.ceil(2 * min(self.size) / self.crop_fraction))
 
+    @property
+    def cover(self) -> tuple[int, int]:
+        """The height and width that a picture is scaled to cover before it is cropped."""
+        return int(self.size[0] / self.crop_fraction), int(self.size[1] / self.crop_fraction)
+
     def load(self, source: Any) -> np.ndarray:
         """Decode and resize anything that `decode` takes: uint8 HWC."""
         return self.resize(decode(source, self.detail))
@@ -84,7 +89,7 @@ class Preprocessing:
         """Left, top, right and bottom of the part of a picture that the network sees."""
         if self.fit == "stretch":
             return 0, 0, width, height
-        rows, columns = (int(side / self.crop_fraction) for side in self.size)
+        rows, columns = self.cover
         if rows * width >= columns * height:
             columns = rows * width // height
         else:

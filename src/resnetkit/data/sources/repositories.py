@@ -45,7 +45,7 @@ def _download(repository: str, folder: str, progress: Progress) -> Path:
                 write_text(_receipt(repository, folder), str(snapshot))
                 return snapshot
     raise UserError(
-        f"hf:{repository}/{folder} has no Parquet files or pictures. Download and unpack it, and give the folder."
+        f"hf:{repository}/{folder} has no Parquet files or pictures. Unpack it yourself, and give the folder."
     )
 
 
