@@ -1,1 +1,5 @@
-"""The classifier and its file, and others' weights."""
+"""The classifier and its file, and others' weights: predict, evaluate, calibrate, explain and export."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

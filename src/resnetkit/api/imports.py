@@ -1,0 +1,45 @@
+"""`resnet import`: a model file from someone else's checkpoint."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from resnetkit.inference.classifier import Classifier
+from resnetkit.inference.importing import from_checkpoint
+from resnetkit.inference.model_file import FILE_NAME
+from resnetkit.support.console import ConsoleProgress
+from resnetkit.support.errors import UserError
+from resnetkit.support.progress import Progress
+
+
+@dataclass(frozen=True)
+class Imported:
+    path: Path
+    classifier: Classifier
+    assumptions: list[str]  # what neither the tensors nor the caller said
+
+
+def import_checkpoint(
+    checkpoint: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    model: str | None = None,
+    classes: Sequence[str] | None = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Imported:
+    """Convert a torchvision, timm, Transformers, tutorial or CIFAR checkpoint. No code in it runs.
+
+    `settings` are fields of the architecture or the preprocessing, such as `mean`, `size` or `stride_first`.
+    """
+    source, path = Path(checkpoint), Path(out)
+    if path.exists() and source.exists() and path.samefile(source):
+        raise UserError(f"{path} is the checkpoint itself. Give the model file another name.")
+    if path.name == FILE_NAME and path.with_name("config.toml").exists():
+        raise UserError(f"{path} belongs to a run, which is never overwritten. Choose another place.")
+    given = {key: value for key, value in settings.items() if value is not None}
+    classifier, assumptions = from_checkpoint(source, model, classes, given, progress or ConsoleProgress())
+    classifier.save(path)
+    return Imported(path, classifier, assumptions)

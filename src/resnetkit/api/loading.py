@@ -1,0 +1,37 @@
+"""Classifiers and networks, from a path or a name."""
+
+from typing import Any
+
+from torch import nn
+
+from resnetkit.inference import loading
+from resnetkit.inference.classifier import Classifier
+from resnetkit.models import Network
+from resnetkit.support.console import ConsoleProgress
+from resnetkit.support.progress import Progress
+from resnetkit.training.devices import choose_device
+
+Model = Classifier | loading.Source
+
+
+def load(
+    source: Model, model: nn.Module | None = None, *, device: str = "auto", progress: Progress | None = None
+) -> Classifier:
+    """The classifier in a run folder or model file, or a pretrained one: "resnet50", "hf:OWNER/NAME".
+
+    To restore a module of your own, pass it as `model`: it gets the weights, and stays on its device.
+    """
+    if isinstance(source, Classifier):
+        return source
+    place = None if model is not None and device == "auto" else choose_device(device)
+    return loading.load(source, model, place, progress or ConsoleProgress())
+
+
+def create(
+    name: str, pretrained: bool = False, *, progress: Progress | None = None, **options: Any
+) -> Network:
+    """The network called `name`, an ordinary module, with options such as `num_classes=5` or `stem="small"`.
+
+    A pretrained one comes in evaluation mode, with a new head if `num_classes` is not its own.
+    """
+    return loading.create(name, pretrained, progress or ConsoleProgress(), **options)

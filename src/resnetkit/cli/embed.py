@@ -1,0 +1,34 @@
+"""`resnet embed`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from resnetkit.cli.inference_options import DeviceOption, ModelArgument, PathsArgument, fail_for_unreadable
+from resnetkit.cli.output import JsonFlag, print_json, print_line
+from resnetkit.support.text import counted
+
+
+def embed(
+    model: ModelArgument,
+    paths: PathsArgument,
+    out: Annotated[Path, typer.Option(metavar="FILE.npz", help="Gets the arrays paths and embeddings.")],
+    device: DeviceOption = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a vector for each photo, for search or clustering.
+
+    Examples:
+      resnet embed resnet50 photos/ --out photos.npz
+    """
+    from resnetkit.api import embed as api
+
+    result = api.embed(model, paths, out, device=device)
+    count, dimensions = result.embeddings.shape
+    if as_json:
+        errors = [{"path": name, "error": cause} for name, cause in result.errors]
+        print_json({"path": out, "count": count, "dimensions": dimensions, "errors": errors})
+    else:
+        print_line(f"Wrote {out}: {counted(count, 'embedding')} of {dimensions:,} numbers.")
+    fail_for_unreadable(result.errors)

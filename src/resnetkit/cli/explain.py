@@ -1,0 +1,42 @@
+"""`resnet explain`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from resnetkit.cli.inference_options import DeviceOption, ModelArgument, PathsArgument, fail_for_unreadable
+from resnetkit.cli.output import JsonFlag, print_json_list, print_line
+from resnetkit.support.text import counted
+
+
+def explain(
+    model: ModelArgument,
+    paths: PathsArgument,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the pictures and their page.")],
+    label: Annotated[
+        str | None,
+        typer.Option("--class", metavar="NAME", help="The class to map. By default the predicted one."),
+    ] = None,
+    device: DeviceOption = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """Draw where in each photo the model found its evidence.
+
+    Examples:
+      resnet explain runs/photos new/ --out maps
+      resnet explain resnet50 pets.jpg --class tabby --out maps
+    """
+    from resnetkit.api import explain as api
+
+    result = api.explain(model, paths, out, label=label, device=device)
+    if as_json:
+        rows = [
+            {"path": p.prediction.path, "label": p.prediction.label}
+            | {key: getattr(p, key) for key in ("shown", "probability", "file", "peak")}
+            for p in result.pictures
+        ]
+        print_json_list([*rows, *({"path": name, "error": cause} for name, cause in result.errors)])
+    else:
+        print_line(f"Wrote {counted(len(result.pictures), 'map')}. Open {result.page}")
+    fail_for_unreadable(result.errors)

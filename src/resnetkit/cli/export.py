@@ -1,0 +1,79 @@
+"""`resnet export`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from resnetkit.cli.inference_options import (
+    FAMILIARITY,
+    THRESHOLD,
+    FamiliarityOption,
+    ModelArgument,
+    ThresholdOption,
+)
+from resnetkit.cli.output import JsonFlag, print_json, print_line, print_table
+
+if TYPE_CHECKING:
+    from resnetkit.inference.export.int8 import Comparison
+
+
+def export(
+    model: ModelArgument,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="FILE.onnx, or FILE.pth for torchvision.")],
+    int8: Annotated[bool, typer.Option("--int8", help="Quantise to 8 bits. Needs --data.")] = False,
+    data: Annotated[
+        str | None,
+        typer.Option("--data", metavar="DATA", help="Labelled pictures to quantise and check with."),
+    ] = None,
+    max_drop: Annotated[
+        float, typer.Option(metavar="SHARE", min=0, max=1, help="Refuse int8 if it loses more accuracy.")
+    ] = 0.02,
+    threshold: ThresholdOption = THRESHOLD,
+    familiarity: FamiliarityOption = FAMILIARITY,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a model as one ONNX file, or for torchvision.
+
+    The ONNX file takes decoded photos of any size. It is written only if it gives the model's answers in
+    ONNX Runtime.
+
+    Examples:
+      resnet export runs/photos --out photos.onnx
+      resnet export runs/photos --out small.onnx --int8 --data photos/
+      resnet export runs/photos --out photos.pth
+    """
+    from resnetkit.api import export as api
+
+    result = api.export(
+        model, out, int8=int8, data=data, max_drop=max_drop, threshold=threshold, familiarity=familiarity
+    )
+    if as_json:
+        return print_json(result)
+    print_line(f"Wrote {out} ({result.bytes / 1e6:.1f} MB).")
+    if result.comparison is not None:
+        _print_comparison(result.comparison)
+    elif result.difference is not None:
+        print_line(f"Checked in ONNX Runtime: no probability is off by more than {result.difference:.1g}.")
+    print_line()
+    print_line("To use it:")
+    print_line()
+    for line in result.usage.split("\n"):
+        print_line(line)
+
+
+def _print_comparison(comparison: "Comparison") -> None:
+    which = "" if comparison.split == "all" else f"{comparison.split} "
+    print_line(
+        f"On {comparison.total:,} {which}pictures, {comparison.agreement:.1%} of the labels stay the same."
+    )
+    print_line()
+    columns = ["", "MB", "Images/s", "Accuracy", "Unsure"]
+    rows = (
+        (
+            *(name, f"{m.bytes / 1e6:.1f}", f"{m.images_per_second:,.0f}"),
+            *("-" if m.accuracy is None else f"{m.accuracy:.1%}", f"{m.unsure:.1%}"),
+        )
+        for name, m in (("float32", comparison.float32), ("int8", comparison.int8))
+    )
+    print_table(columns, rows, right=columns[1:])

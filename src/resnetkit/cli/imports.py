@@ -1,0 +1,56 @@
+"""`resnet import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from resnetkit.cli.output import JsonFlag, print_json, print_line
+from resnetkit.support.text import counted
+
+
+def import_checkpoint(
+    checkpoint: Annotated[
+        Path, typer.Argument(metavar="CHECKPOINT", help="A .pt, .pth, .th or safetensors file.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write.")],
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The architecture. By default the tensors tell it.")
+    ] = None,
+    mean: Annotated[str | None, typer.Option(metavar="R,G,B", help="Taken off pixels of 0 to 1.")] = None,
+    std: Annotated[str | None, typer.Option(metavar="R,G,B", help="What they are then divided by.")] = None,
+    classes: Annotated[str | None, typer.Option(metavar="A,B,...", help="The class names, in order.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A field of the architecture or the preprocessing."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Turn a checkpoint from elsewhere into a model file.
+
+    Takes torchvision's, timm's, Transformers', the tutorial's and the usual CIFAR layouts, and says what it
+    had to assume. No code in the file runs.
+
+    Examples:
+      resnet import resnet20.th --out resnet20.safetensors
+      resnet import best.pth --out pets.safetensors --classes cat,dog --set fit=stretch
+    """
+    from resnetkit.api import imports
+    from resnetkit.training.config import flatten, parse_assignments
+
+    typed = [f"{key}={value}" for key, value in (("mean", mean), ("std", std)) if value is not None]
+    given = flatten([("model", model), *parse_assignments([*typed, *(settings or [])])])
+    names = None if classes is None else [name.strip() for name in classes.split(",")]
+    result = imports.import_checkpoint(checkpoint, out, classes=names, **given)
+    classifier = result.classifier
+    assert classifier.architecture is not None
+    name, parameters = classifier.architecture.name, sum(p.numel() for p in classifier.network.parameters())
+    if as_json:
+        facts = {"path": out, "model": name, "parameters": parameters, "classes": classifier.classes}
+        return print_json(facts | {"assumptions": result.assumptions})
+    count = counted(len(classifier.classes), "class", "classes")
+    print_line(f"Wrote {out}: {name}, {parameters:,} parameters, {count}, uncalibrated.")
+    if result.assumptions:
+        print_line("Assumed, since the file does not say:")
+    for assumption in result.assumptions:
+        print_line(f"  {assumption}")

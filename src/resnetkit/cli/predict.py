@@ -1,0 +1,109 @@
+"""`resnet predict`."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from resnetkit.cli.inference_options import (
+    FAMILIARITY,
+    THRESHOLD,
+    DeviceOption,
+    FamiliarityOption,
+    ModelArgument,
+    PathsArgument,
+    ThresholdOption,
+    fail_for_unreadable,
+)
+from resnetkit.cli.output import JsonFlag, print_json_list, print_line
+from resnetkit.support.progress import Progress
+from resnetkit.support.text import counted
+
+if TYPE_CHECKING:
+    from resnetkit.inference.prediction import Prediction
+
+
+def predict(
+    model: ModelArgument,
+    paths: PathsArgument,
+    top: Annotated[int, typer.Option("--top", "--top-k", metavar="K", min=1, help="Classes to give.")] = 1,
+    csv: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write the answers as CSV; - is standard output.")
+    ] = None,
+    threshold: ThresholdOption = THRESHOLD,
+    familiarity: FamiliarityOption = FAMILIARITY,
+    device: DeviceOption = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """Say what is in photos.
+
+    An answer is marked unsure if the photo is ambiguous or unlike the training data. A file that cannot be
+    read is named and passed over, and makes the exit status 1.
+
+    Examples:
+      resnet predict resnet50 photo.jpg --top 5
+      resnet predict runs/photos new/ --csv answers.csv
+    """
+    if csv == "-" and as_json:
+        raise typer.BadParameter("--csv - and --json cannot share standard output.")
+    from resnetkit.api import predict as api
+    from resnetkit.support.console import ConsoleProgress
+
+    file = None if csv == "-" else csv
+    streams_to_screen = sys.stdout.isatty() and (file is None or as_json)
+    progress = _NotesOnly(ConsoleProgress()) if streams_to_screen else ConsoleProgress()
+    options: dict[str, Any] = {
+        "top": top,
+        "threshold": threshold,
+        "familiarity": familiarity,
+        "device": device,
+    }
+    errors: list[tuple[str, str]] = []
+    answers = _noting_errors(api.predict(model, paths, csv=file, progress=progress, **options), errors)
+    if as_json:
+        print_json_list(_as_json(answer, top) for answer in answers)
+    elif file is not None:
+        doubts = [answer.unsure for answer in answers if answer.error is None]
+        print_line(f"Wrote {file}: {counted(len(doubts), 'answer')}, {sum(doubts):,} unsure.")
+    elif csv is not None:
+        for _ in api.written_as_csv(answers, sys.stdout, top):
+            sys.stdout.flush()
+    else:
+        for answer in answers:
+            _print(answer)
+    fail_for_unreadable(errors)
+
+
+class _NotesOnly(Progress):
+    """Rows on the screen are their own progress, and a bar would break them up. Downloads keep theirs."""
+
+    def __init__(self, display: Progress) -> None:
+        self.display = display
+
+    def note(self, text: str) -> None:
+        self.display.note(text)
+
+    def task(self, description: str, total: int | None = None, unit: str = "") -> Any:
+        return (super() if unit == "images" else self.display).task(description, total, unit)
+
+
+def _noting_errors(answers: Iterable["Prediction"], errors: list[tuple[str, str]]) -> Iterator["Prediction"]:
+    for answer in answers:
+        if answer.error is not None:
+            errors.append((str(answer.path), answer.error))
+        yield answer
+
+
+def _as_json(answer: "Prediction", top: int) -> dict[str, Any]:
+    if answer.error is not None:
+        return {"path": answer.path, "error": answer.error}
+    row = {key: getattr(answer, key) for key in ("path", "label", "index", "probability", "unsure", "reason")}
+    return row | ({"top": [{"label": name, "probability": p} for name, p in answer.top]} if top > 1 else {})
+
+
+def _print(answer: "Prediction") -> None:
+    """Probability, class and file. The file comes last, since its width is not known in advance."""
+    for rank, (label, probability) in enumerate(answer.top):
+        verdict = f"  (unsure: {answer.reason})" if answer.unsure else ""
+        print_line(f"{probability:6.1%}  " + (label if rank else f"{label:<14}  {answer.path}{verdict}"))

@@ -1,0 +1,13 @@
+from .calibration import calibrate as calibrate
+from .classifier import Classifier as Classifier
+from .confidence import Calibration as Calibration
+from .confidence import Thresholds as Thresholds
+from .evaluation import Bin as Bin
+from .evaluation import ClassScore as ClassScore
+from .evaluation import Evaluation as Evaluation
+from .evaluation import evaluate as evaluate
+from .explanation import activation_maps as activation_maps
+from .loading import load as load
+from .loading import load_network as load_network
+from .prediction import Prediction as Prediction
+from .views import Views as Views

@@ -1,0 +1,95 @@
+"""Reads the tensors of a checkpoint from elsewhere, and gives them our names. No code in the file runs."""
+
+import argparse
+import re
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from resnetkit.support.errors import UserError
+
+# Where training scripts put the weights. If a file has several, the first of these wins.
+_WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "state_dict_ema", "model_ema")
+# What DataParallel and torch.compile add to names.
+_WRAPPER_PARTS = ("module", "_orig_mod")
+_RENAMES = (
+    # Transformers
+    (r"^resnet\.embedder\.embedder\.convolution\.", "conv1."),
+    (r"^resnet\.embedder\.embedder\.normalization\.", "bn1."),
+    (r"^resnet\.encoder\.stages\.(\d+)\.layers\.", lambda found: f"layer{int(found[1]) + 1}."),
+    (r"\.layer\.(\d)\.convolution\.", lambda found: f".conv{int(found[1]) + 1}."),
+    (r"\.layer\.(\d)\.normalization\.", lambda found: f".bn{int(found[1]) + 1}."),
+    (r"\.shortcut\.convolution\.", ".downsample.0."),
+    (r"\.shortcut\.normalization\.", ".downsample.1."),
+    # CIFAR code bases, and heads that were replaced by dropout and a linear layer
+    (r"\.shortcut\.", ".downsample."),
+    (r"^(linear|classifier|head|fc)(\.\d+)?\.(?=weight$|bias$)", "fc."),
+)
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], list[str]]:
+    """The weights in a PyTorch or safetensors file under our names, and any choice that had to be made."""
+    content, notes = _read(path), []
+    while isinstance(content, Mapping) and not _is_state_dict(content):
+        nested = [key for key in _WRAPPERS if isinstance(content.get(key), Mapping)]
+        nested += [key for key, value in content.items() if key not in nested and _is_state_dict(value)]
+        if len(nested) > 1:
+            notes.append(f"the weights under {nested[0]!r}, not those under {nested[1]!r}")
+        content = (
+            content[nested[0]] if nested and len(notes) < 8 and content[nested[0]] is not content else None
+        )
+    if not _is_state_dict(content):
+        raise UserError(f"{path} holds no state dict: no table of named tensors was found in it.")
+    return renamed(content), notes
+
+
+def renamed(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Torchvision's names, which are ours. A tensor whose new name would be taken keeps its old one."""
+    bare = [".".join(part for part in name.split(".") if part not in _WRAPPER_PARTS) for name in tensors]
+    stems = [found[1] for name in bare if (found := re.fullmatch(r"(.+\.)layer1\.0\.conv1\.weight", name))]
+    prefix = stems[0] if stems else ""  # the attribute of a wrapping module, such as "model." or "backbone."
+    result: dict[str, Tensor] = {}
+    for old, name in zip(tensors, bare, strict=True):
+        name = name.removeprefix(prefix)
+        for pattern, replacement in _RENAMES:
+            name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
+        result[f"{old} (a second {name})" if name in result else name] = tensors[old].detach()
+    return result
+
+
+def _is_state_dict(value: Any) -> bool:
+    if not isinstance(value, Mapping) or not value:
+        return False
+    return all(isinstance(name, str) and isinstance(item, Tensor) for name, item in value.items())
+
+
+def _read(path: Path) -> Any:
+    if not path.is_file():
+        raise UserError(f"There is no file {path}.")
+    with path.open("rb") as file:
+        is_safetensors = file.read(9)[8:] == b"{"
+    try:
+        if is_safetensors:
+            return {name: t.clone() for name, t in safetensors.torch.load_file(path).items()}
+        with torch.serialization.safe_globals(_harmless()), warnings.catch_warnings(action="ignore"):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # damaged bytes make an unpickler raise nearly anything
+        if found := re.search(r"GLOBAL (\S+)", str(error)):
+            raise UserError(
+                f"{path} holds a Python object ({found[1]}), and loading that could run code.\n"
+                "Save the weights alone: torch.save(model.state_dict(), path)"
+            ) from error
+        raise UserError(f"{path} is damaged, cut off, or not a PyTorch or safetensors checkpoint.") from error
+
+
+def _harmless() -> list[Any]:
+    """Plain data that training scripts save beside the weights: their arguments, and scores from NumPy."""
+    scalar = np.float64(0).__reduce__()[0]
+    numbers = [type(np.dtype(kind)) for kind in (np.float32, np.float64, np.int32, np.int64)]
+    return [argparse.Namespace, np.dtype, *numbers, scalar, (scalar, "numpy.core.multiarray.scalar")]

@@ -1,0 +1,116 @@
+"""A network with all that it takes to use it, kept in one file."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from resnetkit.data import Preprocessing
+from resnetkit.inference import model_file
+from resnetkit.inference.confidence import DEFAULT_THRESHOLDS, Calibration, Judge, Thresholds
+from resnetkit.inference.prediction import Prediction, predictions, score_sources, sources_of
+from resnetkit.inference.scoring import Scorer
+from resnetkit.inference.views import Views
+from resnetkit.inference.weights import fit, network_with
+from resnetkit.models import Architecture
+from resnetkit.support.errors import UserError
+from resnetkit.support.progress import SILENT, Progress
+
+# Tensors beside the network's. A state dict's names have no slash.
+_REFERENCES = "calibration/references"
+_LIKENESSES = "calibration/likenesses"
+_FINGERPRINTS = "fingerprints/"
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """Runs in float32, on the device that its network is on. Several threads may use it at once."""
+
+    network: nn.Module = field(repr=False)
+    architecture: Architecture | None  # None for a module of the user's own
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+    views: Views = field(default_factory=Views)
+    calibration: Calibration | None = field(default=None, repr=False)
+    fingerprints: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)  # uint64, by split
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self.network, self.preprocessing, self.views)
+
+    def predict(
+        self,
+        inputs: Any,
+        *,
+        top: int = 1,
+        threshold: float = DEFAULT_THRESHOLDS.probability,
+        familiarity: float = DEFAULT_THRESHOLDS.familiarity,
+    ) -> list[Prediction]:
+        """An answer for each picture in `inputs`, in order.
+
+        `inputs` is a file, a folder, bytes, a Pillow image, an array, a batch, or a list of any of these.
+        A picture is unsure below `threshold` (its probability) or `familiarity`; see `Thresholds`.
+        """
+        return list(self.stream(inputs, top, Thresholds(threshold, familiarity)))
+
+    def stream(
+        self,
+        inputs: Any,
+        top: int = 1,
+        thresholds: Thresholds = DEFAULT_THRESHOLDS,
+        progress: Progress = SILENT,
+    ) -> Iterator[Prediction]:
+        """`predict`, with each answer given as soon as it is known."""
+        judge = Judge(self.calibration, thresholds)
+        sources = sources_of(inputs)
+        with progress.task("Predicting", len(sources), "images") as advance:
+            for batch in score_sources(self.scorer, sources, progress):
+                advance(len(batch.paths))
+                yield from predictions(batch, judge, self.classes, top)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file, whole or not at all."""
+        tensors = dict(self.network.state_dict())
+        for split, fingerprints in self.fingerprints.items():
+            tensors[_FINGERPRINTS + split] = torch.tensor(np.asarray(fingerprints, np.uint64).view(np.int64))
+        if self.calibration:
+            tensors |= {_REFERENCES: self.calibration.references, _LIKENESSES: self.calibration.likenesses}
+        description = model_file.Description(
+            self.architecture,
+            type(self.network).__name__,
+            tuple(self.classes),
+            self.preprocessing,
+            self.views,
+            self.calibration.temperature if self.calibration else None,
+        )
+        model_file.write(Path(path), description, tensors)
+
+    @classmethod
+    def from_file(cls, path: Path, model: nn.Module | None = None) -> "Classifier":
+        """Read a model file. If `model` is given, the weights go into it."""
+        said, tensors = model_file.read(path)
+        fingerprints = {
+            name.removeprefix(_FINGERPRINTS): tensors.pop(name).numpy().view(np.uint64)
+            for name in list(tensors)
+            if name.startswith(_FINGERPRINTS)
+        }
+        calibration = None
+        if said.temperature is not None:
+            calibration = Calibration(said.temperature, tensors.pop(_REFERENCES), tensors.pop(_LIKENESSES))
+        if model is not None:
+            model.load_state_dict(fit(model, tensors, f"{path} does not fit this {type(model).__name__}"))
+        elif said.architecture is not None:
+            model = network_with(said.architecture, tensors, str(path))
+        else:
+            raise UserError(
+                f"{path} holds the weights of your own module ({said.module}), but not its code.\n"
+                "Load it in Python: resnetkit.load(path, model=your_module)"
+            )
+        parts = (said.architecture, said.classes, said.preprocessing, said.views, calibration, fingerprints)
+        return cls(model.eval(), *parts)

@@ -1,0 +1,98 @@
+"""From logits to probabilities that mean what they say, and to the verdict "unsure".
+
+Prediction, evaluation and the ONNX graph all run the functions in this file.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from resnetkit.support.errors import UserError
+
+NEIGHBOURS = 3
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """When a picture is marked unsure. A threshold of 0 turns its test off."""
+
+    probability: float = 0.6  # ambiguous: the best class has less than this
+    familiarity: float = 0.05  # unfamiliar: fewer than this share of the validation pictures were as strange
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not 0 <= value <= 1:
+                raise UserError(f"The {name} threshold must be between 0 and 1, not {value}.")
+
+
+DEFAULT_THRESHOLDS = Thresholds()
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """What validation pictures showed about a trained network."""
+
+    temperature: float  # logits are divided by it
+    references: Tensor  # (R, D) float16: descriptors of pictures of the kind that it was trained on
+    likenesses: Tensor  # (V,): the likeness of each validation picture to the references but itself
+
+    def least_likeness(self, thresholds: Thresholds) -> float:
+        """Below this a picture is unfamiliar.
+
+        A new picture is as likely to fall into any of the V + 1 gaps between the validation pictures, so
+        this rank flags at most the share asked for. With too few of them for that, the limit lies as far
+        below the strangest as that is below the median.
+        """
+        ordered = self.likenesses.sort().values
+        rank = int(thresholds.familiarity * (len(ordered) + 1))
+        if rank == 0:
+            return float(2 * ordered[0] - ordered.median())
+        return float(ordered[min(rank, len(ordered)) - 1])
+
+
+class Verdict(NamedTuple):
+    probabilities: Tensor  # (N, classes)
+    ambiguous: Tensor  # (N,) bool
+    unfamiliar: Tensor  # (N,) bool
+
+    @property
+    def unsure(self) -> Tensor:
+        return self.ambiguous | self.unfamiliar
+
+
+def describe(parts: list[Tensor]) -> Tensor:
+    """Vectors (N, Di) of the same pictures as one unit vector, in which each part weighs the same."""
+    return torch.cat([F.normalize(part, dim=1) for part in parts], dim=1) / len(parts) ** 0.5
+
+
+def likeness(descriptors: Tensor, references: Tensor, among_them: bool = False) -> Tensor:
+    """The mean cosine between each descriptor and its nearest references, itself left out."""
+    skip = int(among_them)
+    cosines = descriptors @ references.float().T
+    return cosines.topk(min(NEIGHBOURS + skip, references.shape[0]), dim=1).values[:, skip:].mean(1)
+
+
+class Judge(torch.nn.Module):
+    """Gives the verdict on a batch of logits and descriptors."""
+
+    references: Tensor | None
+
+    def __init__(self, calibration: Calibration | None, thresholds: Thresholds = DEFAULT_THRESHOLDS) -> None:
+        super().__init__()
+        self.temperature = calibration.temperature if calibration else 1.0
+        self.least_probability = thresholds.probability
+        known = (
+            calibration if calibration and thresholds.familiarity and len(calibration.likenesses) else None
+        )
+        self.least_likeness = known.least_likeness(thresholds) if known else 0.0
+        self.register_buffer("references", known.references if known else None)
+
+    def forward(self, logits: Tensor, descriptors: Tensor) -> Verdict:
+        probabilities = (logits / self.temperature).softmax(1)
+        ambiguous = ~(probabilities.amax(1) >= self.least_probability)  # so that NaN is ambiguous too
+        if self.references is None:
+            return Verdict(probabilities, ambiguous, torch.zeros_like(ambiguous))
+        return Verdict(probabilities, ambiguous, likeness(descriptors, self.references) < self.least_likeness)

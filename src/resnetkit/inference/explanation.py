@@ -1,0 +1,75 @@
+"""Class activation maps: where in a picture the evidence for a class is (Zhou et al. 2016)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from resnetkit.inference.classifier import Classifier
+from resnetkit.inference.scoring import device_of, evaluating
+from resnetkit.models import Network
+from resnetkit.support.errors import UserError
+
+
+def activation_maps(
+    classifier: Classifier, pictures: np.ndarray, classes: Sequence[int] | np.ndarray
+) -> np.ndarray:
+    """Maps (N, h, w) from 0 to 1, for uint8 pictures (N, H, W, 3) of the network's size and a class each."""
+    network, size = classifier.network, classifier.scorer.batch_size
+    device = device_of(network)
+    maps = []
+    with evaluating(network):
+        for start in range(0, len(pictures), size):
+            images = classifier.preprocessing.normalise(
+                torch.tensor(pictures[start : start + size], device=device)
+            )
+            wanted = torch.tensor(classes[start : start + size], device=device)
+            if isinstance(network, Network) and classifier.scorer.ours:
+                features, weights = _from_head(network, images, wanted)
+            else:
+                features, weights = _from_gradient(network, images, wanted)
+            maps.append(torch.einsum("nchw,nc->nhw", features, weights).cpu())
+    return _scaled(torch.cat(maps)).numpy() if maps else np.empty((0, 1, 1), np.float32)
+
+
+@torch.no_grad()
+def _from_head(network: Network, images: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """The last map, and the head's weights for each class.
+
+    The softmax ignores whatever all classes share, so that is taken off their weights.
+    """
+    return network.features(images), network.fc.weight[classes] - network.fc.weight.mean(0)
+
+
+@torch.enable_grad()
+def _from_gradient(network: nn.Module, images: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """The same for any module, by Grad-CAM (Selvaraju et al. 2017): a channel's weight is its mean gradient.
+
+    The gradient is asked for through the images, so frozen weights do not matter.
+    """
+    maps: list[Tensor] = []
+
+    def keep(_: nn.Module, inputs: tuple[object, ...], output: object) -> None:
+        for value in (*inputs, output):
+            if isinstance(value, Tensor) and value.ndim == 4 and value.shape[2:].numel() > 1:
+                maps[:] = [value]
+
+    leaves = [module for module in network.modules() if not any(module.children())]
+    hooks = [module.register_forward_hook(keep) for module in leaves]
+    try:
+        logits = network(images.requires_grad_())
+    finally:
+        for hook in hooks:
+            hook.remove()
+    if not maps or maps[0] is images or not maps[0].requires_grad:
+        raise UserError("This model has no feature map, so there is no class activation map to draw.")
+    evidence = logits.gather(1, classes[:, None]) - logits.mean(1, keepdim=True)
+    (gradient,) = torch.autograd.grad(evidence.sum(), maps[0])
+    return maps[0].detach(), gradient.mean((2, 3))
+
+
+def _scaled(maps: Tensor) -> Tensor:
+    """Evidence for the class, as a share of each map's peak. Evidence against it is 0."""
+    maps = maps.relu()
+    return maps / maps.amax((1, 2), keepdim=True).clamp(min=torch.finfo(maps.dtype).tiny)

@@ -1,0 +1,140 @@
+"""The ONNX graph: from decoded pictures of any one size to `probabilities` and `unsure`."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import onnx
+import onnx.parser
+import torch
+from torch import Tensor, nn
+
+from resnetkit.data import Preprocessing
+from resnetkit.inference.classifier import Classifier
+from resnetkit.inference.confidence import Judge, Thresholds
+from resnetkit.inference.scoring import Scorer, evaluating
+from resnetkit.support.errors import UserError
+from resnetkit.support.plain import plain
+
+FORMAT = 1
+OPSET = 18  # the first whose Resize has Pillow's antialiasing
+INPUT, RESIZED, OUTPUTS = "images", "resized", ("probabilities", "unsure")
+
+# Pillow's filters in ONNX's terms.
+_FILTERS = {"bilinear": 'mode = "linear"', "bicubic": 'mode = "cubic", cubic_coeff_a = -0.5'}
+
+
+class _Deployed(nn.Module):
+    """The very code that `predict` runs, on stock operators."""
+
+    def __init__(self, classifier: Classifier, thresholds: Thresholds) -> None:
+        super().__init__()
+        self.scorer = Scorer(classifier.network, classifier.preprocessing, classifier.views)
+        self.judge = Judge(classifier.calibration, thresholds)
+
+    def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+        scores = self.scorer(pictures)
+        verdict = self.judge(scores.logits, scores.descriptors)
+        return verdict.probabilities, verdict.unsure
+
+
+def network_graph(classifier: Classifier, thresholds: Thresholds) -> onnx.ModelProto:
+    """The graph for pictures that already have the network's size."""
+    deployed = _Deployed(classifier, thresholds)
+    example = torch.zeros(2, *classifier.preprocessing.size, 3, dtype=torch.uint8)
+    try:
+        with evaluating(deployed), quietly():
+            program = torch.onnx.export(
+                deployed,
+                (example,),
+                input_names=[RESIZED],
+                output_names=OUTPUTS,
+                dynamic_shapes=({0: "batch"},),
+                opset_version=OPSET,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise UserError(f"PyTorch cannot turn this model into ONNX: {cause}") from error
+    assert program is not None
+    model = program.model_proto
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        part.ClearField("metadata_props")  # stack traces, with the paths of this machine
+    return model
+
+
+def finished(network: onnx.ModelProto, classifier: Classifier, thresholds: Thresholds) -> onnx.ModelProto:
+    """`network` with resizing in front, and with what a user of the file needs to know as its metadata."""
+    front = _resizing(classifier.preprocessing)
+    front.ir_version = network.ir_version
+    front = onnx.compose.add_prefix(front, "resize/", rename_inputs=False, rename_outputs=False)
+    front.graph.node[-1].output[0] = front.graph.output[0].name = "resize/output"
+    model = onnx.compose.merge_models(front, network, [("resize/output", RESIZED)], producer_name="resnetkit")
+    facts = {
+        "resnetkit_format": FORMAT,
+        "classes": classifier.classes,
+        "preprocessing": classifier.preprocessing,
+        "views": classifier.views,
+        "calibrated": classifier.calibration is not None,
+        "thresholds": thresholds,
+    }
+    onnx.helper.set_model_props(model, {key: json.dumps(plain(value)) for key, value in facts.items()})
+    model.graph.name = classifier.architecture.name if classifier.architecture else "classifier"
+    model.doc_string = model.graph.doc_string = "Takes upright uint8 RGB pictures (batch, height, width, 3)."
+    return model
+
+
+def _resizing(preprocessing: Preprocessing) -> onnx.ModelProto:
+    """`Preprocessing.resize` in ONNX's own syntax, for a height and width that are known only at run time."""
+    height, width = preprocessing.size
+    resize = (
+        f"Resize <{_FILTERS[preprocessing.interpolation]}, antialias = 1, exclude_outside = 1, axes = [2, 3]>"
+    )
+    steps = f"fitted = {resize} (planes, , , size)"
+    if preprocessing.fit == "crop":
+        # Scale so that the picture just covers `cover`, rounding down as integers do, and cut out the centre.
+        cover_height, cover_width = (int(side / preprocessing.crop_fraction) for side in preprocessing.size)
+        steps = f"""
+            cover = Constant <value_ints = [{cover_height}, {cover_width}]> ()
+            given = Shape <start = 2> (planes)
+            swap = Constant <value_ints = [1, 0]> ()
+            other_cover = Gather (cover, swap)
+            other_given = Gather (given, swap)
+            product = Mul (other_cover, given)
+            in_proportion = Div (product, other_given)
+            scaled_size = Max (cover, in_proportion)
+            scaled = {resize} (planes, , , scaled_size)
+            spare = Sub (scaled_size, size)
+            spare_float = Cast <to = 1> (spare)
+            half = Constant <value_float = 0.5> ()
+            margin = Mul (spare_float, half)
+            whole_margin = {"Round" if preprocessing.crop_rounding == "nearest" else "Floor"} (margin)
+            start = Cast <to = 7> (whole_margin)
+            end = Add (start, size)
+            axes = Constant <value_ints = [2, 3]> ()
+            fitted = Slice (scaled, start, end, axes)
+        """
+    return onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": {OPSET}]>
+        resizing (uint8[batch, height, width, 3] {INPUT}) => (uint8[batch, {height}, {width}, 3] {RESIZED}) {{
+            size = Constant <value_ints = [{height}, {width}]> ()
+            planes = Transpose <perm = [0, 3, 1, 2]> ({INPUT})
+            {steps}
+            {RESIZED} = Transpose <perm = [0, 2, 3, 1]> (fitted)
+        }}
+    """)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """The exporter and the quantiser talk about their own insides. The check afterwards is what counts."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

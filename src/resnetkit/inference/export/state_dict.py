@@ -1,0 +1,47 @@
+"""Weights as a state dict that torchvision's models load strictly."""
+
+import io
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from resnetkit.inference.classifier import Classifier
+from resnetkit.models import architecture
+from resnetkit.support.errors import UserError
+from resnetkit.support.files import atomic
+
+TORCHVISION_NAMES = (
+    *("resnet18", "resnet34", "resnet50", "resnet101", "resnet152"),
+    *("resnext50_32x4d", "resnext101_32x8d", "resnext101_64x4d", "wide_resnet50_2", "wide_resnet101_2"),
+)
+_FREE_FIELDS = ("name", "num_classes", "init", "zero_init_residual", "stochastic_depth")
+
+
+def write_state_dict(classifier: Classifier, path: Path) -> str:
+    """Write the weights, and give the name of the torchvision model that computes the same with them."""
+    name = _torchvision_name(classifier)
+    tensors = {key: tensor.cpu().contiguous() for key, tensor in classifier.network.state_dict().items()}
+    content = io.BytesIO()  # through memory, so that a full disk is an OSError
+    torch.save(tensors, content)
+    with atomic(path) as partial:
+        partial.write_bytes(content.getbuffer())
+    return name
+
+
+def _torchvision_name(classifier: Classifier) -> str:
+    advice = "Export it as .onnx instead."
+    if classifier.architecture is None:
+        raise UserError(f"torchvision has no model like your own module. {advice}")
+    ours = asdict(classifier.architecture)
+
+    def differences(name: str) -> list[str]:
+        theirs = asdict(architecture(name))
+        return [f"{key}={ours[key]}" for key in ours if key not in _FREE_FIELDS and ours[key] != theirs[key]]
+
+    nearest = min(TORCHVISION_NAMES, key=lambda name: len(differences(name)))
+    if different := differences(nearest):
+        raise UserError(
+            f"torchvision has no model like this {ours['name']} ({', '.join(different)}). {advice}"
+        )
+    return nearest

@@ -1,0 +1,102 @@
+"""Answers for a stream of files and pictures, which threads decode while the network runs."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from resnetkit.data import Unreadable, image_files
+from resnetkit.data.ahead import ahead
+from resnetkit.inference.confidence import Judge
+from resnetkit.inference.scoring import Scorer, Scores
+from resnetkit.support.errors import UserError
+from resnetkit.support.progress import SILENT, Progress
+from resnetkit.support.threads import thread_quota
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The answer for one picture. One that could not be read has an `error` and no label."""
+
+    path: str | None  # None for a picture that was not given as a file
+    label: str | None = None
+    probability: float = 0.0
+    unsure: bool = True
+    reason: str | None = None  # why it is unsure: "unfamiliar" or "ambiguous"
+    index: int | None = None  # of the class: ImageNet has two classes called "crane"
+    top: tuple[tuple[str, float], ...] = ()
+    error: str | None = None
+
+
+class Batch(NamedTuple):
+    paths: list[str | None]
+    errors: list[str | None]
+    scores: Scores | None  # a row for each picture without an error; None if there is no such picture
+
+
+def sources_of(inputs: Any) -> list[Any]:
+    """One item for each picture in `inputs`: a picture, file, folder or batch, or any iterable of those."""
+    if isinstance(inputs, str | os.PathLike):
+        if not os.path.isdir(inputs):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+            return [inputs]
+        return list(image_files(Path(inputs))) or [inputs]
+    if hasattr(inputs, "read"):
+        return [inputs.read()]
+    if isinstance(inputs, np.ndarray | torch.Tensor):
+        return list(inputs) if inputs.ndim == 4 else [inputs]
+    if isinstance(inputs, Iterable) and not isinstance(inputs, bytes | bytearray | memoryview):
+        return [item for part in inputs for item in sources_of(part)]
+    return [inputs]
+
+
+def path_of(source: Any) -> str | None:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else None
+
+
+def score_sources(scorer: Scorer, sources: Sequence[Any], progress: Progress = SILENT) -> Iterator[Batch]:
+    """Score `sources` in order. Decoding stays two batches ahead, which bounds the memory."""
+
+    def read(source: Any) -> np.ndarray | str:
+        if (path := path_of(source)) is not None and os.path.isdir(path):  # noqa: PTH112
+            return "a folder without pictures"
+        try:
+            return scorer.preprocessing.load(source)
+        except Unreadable as error:
+            return error.cause
+        except UserError as error:  # a format whose extra is not installed
+            return str(error)
+
+    def read_batch(start: int) -> tuple[list[str | None], list[np.ndarray | str]]:
+        batch = sources[start : start + scorer.batch_size]
+        return [path_of(source) for source in batch], list(ahead(read, batch, threads))
+
+    threads = thread_quota() if len(sources) > 1 else 0
+    scorer.expect(len(sources), progress)
+    for paths, results in ahead(read_batch, range(0, len(sources), scorer.batch_size), min(threads, 1)):
+        pictures = [result for result in results if not isinstance(result, str)]
+        errors = [result if isinstance(result, str) else None for result in results]
+        yield Batch(paths, errors, scorer.score(np.stack(pictures)) if pictures else None)
+
+
+def predictions(batch: Batch, judge: Judge, classes: Sequence[str], top: int) -> Iterator[Prediction]:
+    """The answers for one batch, each with its `top` most likely classes."""
+    if top < 1:
+        raise UserError(f"top must be at least 1, not {top}.")
+    answers: Iterator[Any] = iter(())
+    if batch.scores is not None:
+        verdict = judge(batch.scores.logits, batch.scores.descriptors)
+        best = verdict.probabilities.topk(min(top, len(classes)))
+        columns = (best.indices, best.values, verdict.ambiguous, verdict.unfamiliar)
+        answers = zip(*(column.tolist() for column in columns), strict=True)
+    for path, error in zip(batch.paths, batch.errors, strict=True):
+        if error is not None:
+            yield Prediction(path, error=error)
+            continue
+        indices, probabilities, ambiguous, unfamiliar = next(answers)
+        ranked = tuple(zip((classes[index] for index in indices), probabilities, strict=True))
+        reason = "unfamiliar" if unfamiliar else "ambiguous" if ambiguous else None
+        yield Prediction(path, *ranked[0], reason is not None, reason, indices[0], ranked)

@@ -1,0 +1,112 @@
+"""Runs a network on pictures. Everything that inference knows of a picture comes from this one pass."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from resnetkit.data import Preprocessing
+from resnetkit.inference.confidence import describe
+from resnetkit.inference.views import Views
+from resnetkit.models import Network
+from resnetkit.support.errors import UserError
+from resnetkit.support.progress import SILENT, Progress
+
+BATCH_PIXELS = 16 * 224 * 224
+MAX_BATCH = 256
+
+# One batch at a time: each takes every core anyway, and a network's modes and hooks are shared state.
+_TURN = threading.RLock()
+
+
+class Scores(NamedTuple):
+    logits: Tensor  # (N, classes), averaged over the views
+    one_view_logits: Tensor
+    embeddings: Tensor  # (N, D): what the head takes
+    descriptors: Tensor  # (N, E): unit vectors, for the likeness of two pictures
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """Have `network` alone, in evaluation mode, and then put each of its modules back as it was."""
+    with _TURN:
+        training = [module for module in network.modules() if module.training]
+        try:
+            for module in training:
+                module.training = False
+            yield
+        finally:
+            for module in training:
+                module.training = True
+
+
+def device_of(network: nn.Module) -> torch.device:
+    return next((tensor.device for tensor in network.parameters()), torch.device("cpu"))
+
+
+class _Parts(nn.Module):
+    """One of our networks as (logits, embedding, and the mean of each earlier stage)."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        *earlier, last = self.network.stages(images)
+        embeddings = self.network.pool(last)
+        return self.network.fc(embeddings), embeddings, *(stage.mean((2, 3)) for stage in earlier)
+
+
+class Scorer(nn.Module):
+    """From uint8 pictures (N, H, W, 3) of the network's size to their `Scores`."""
+
+    def __init__(self, network: nn.Module, preprocessing: Preprocessing, views: Views) -> None:
+        super().__init__()
+        self.network = network
+        self.preprocessing = preprocessing
+        self.views = views
+        # A subclass with a forward of its own may be more than its stages.
+        self.ours = isinstance(network, Network) and type(network).forward is Network.forward
+        self.body = _Parts(network) if isinstance(network, Network) and self.ours else network
+        self.accelerated = False
+
+    @property
+    def batch_size(self) -> int:
+        height, width = self.preprocessing.size
+        return max(min(BATCH_PIXELS // (height * width), MAX_BATCH) // self.views.count, 1)
+
+    def expect(self, count: int, progress: Progress = SILENT) -> None:
+        """Get ready for `count` pictures."""
+
+    def forward(self, pictures: Tensor) -> Scores:
+        views = self.views.of(self.preprocessing.normalise(pictures))
+        outputs = self._run(torch.cat(views) if len(views) > 1 else views[0])
+        logits, *vectors = (output.unflatten(0, (len(views), -1)) for output in outputs)
+        return Scores(logits.mean(0), logits[0], vectors[0][0], describe([vector[0] for vector in vectors]))
+
+    def score(self, pictures: np.ndarray) -> Scores:
+        """`forward` in evaluation mode and float32, on the network's device, with results on the CPU."""
+        device = device_of(self.network)
+        with evaluating(self), torch.no_grad(), torch.autocast(device.type, enabled=False):
+            return Scores(*(part.cpu() for part in self(torch.tensor(pictures, device=device))))
+
+    def _run(self, images: Tensor) -> tuple[Tensor, ...]:
+        """The logits and then the embedding, with any further vectors that describe the pictures."""
+        if self.ours:
+            return self.body(images)
+        # In someone else's module, the embedding is what its last linear layer took, or else the logits.
+        taken: list[Tensor] = []
+        heads = [module for module in self.network.modules() if isinstance(module, nn.Linear)][-1:]
+        hooks = [head.register_forward_pre_hook(lambda _, inputs: taken.append(inputs[0])) for head in heads]
+        try:
+            logits = self.body(images)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        if not isinstance(logits, Tensor) or logits.ndim != 2:
+            raise UserError("The model must return one tensor of logits, of shape (pictures, classes).")
+        return logits, taken[-1] if taken and taken[-1].ndim == 2 else logits

@@ -1,0 +1,36 @@
+"""Which pictures of a data set to score a classifier on."""
+
+import numpy as np
+
+from resnetkit.data import Dataset, Split
+from resnetkit.inference.classifier import Classifier
+from resnetkit.support.errors import UserError, unknown
+
+SPLITS = ("test", "validation", "train", "all")
+_ALIASES = {"val": "validation", "valid": "validation"}
+
+
+def choose_split(classifier: Classifier, dataset: Dataset, wanted: str | None = None) -> tuple[str, Split]:
+    """The split called `wanted`, by default the test split, then validation, then all; and its name.
+
+    Where a run made its own validation split from this data, the fingerprints in the model find it again.
+    "all" is the whole of data that comes in one piece.
+    """
+    wanted = wanted and _ALIASES.get(wanted.lower(), wanted.lower())
+    if wanted is not None and wanted not in SPLITS:
+        raise unknown("split", wanted, SPLITS)
+    splits = dict(dataset.splits)
+    if len(splits) == 1:
+        splits["all"] = next(iter(splits.values()))
+    if (train := splits.get("train")) is not None:
+        trained, held_out = (_among(train, classifier, name) for name in ("train", "validation"))
+        if trained.any() and held_out.any() and "validation" not in splits:
+            splits |= {"train": train.subset(~held_out | trained), "validation": train.subset(held_out)}
+    for name in [wanted] if wanted else ("test", "validation", "all"):
+        if name in splits:
+            return name, splits[name]
+    raise UserError(f"{dataset.name} has no split {wanted!r}. Choose from: {', '.join(splits)}.")
+
+
+def _among(split: Split, classifier: Classifier, name: str) -> np.ndarray:
+    return np.isin(split.fingerprints, classifier.fingerprints.get(name, np.empty(0, np.uint64)))

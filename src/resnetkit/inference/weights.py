@@ -1,0 +1,50 @@
+"""Puts tensors into a network: all of them, or none."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from resnetkit.models import Architecture, Network, assemble
+from resnetkit.support.errors import UserError
+
+NAMED = 4  # tensors of each kind of misfit that an error names; it counts the rest
+
+
+def network_with(architecture: Architecture, tensors: Mapping[str, Tensor], source: str) -> Network:
+    """The network in evaluation mode, made of `tensors`. No time is spent on weights that they replace."""
+    with torch.device("meta"):
+        network = assemble(architecture)
+    fitted = fit(network, tensors, f"{source} does not fit {architecture.name}")
+    network.load_state_dict(fitted, assign=True)
+    return network.eval()
+
+
+def fit(network: nn.Module, tensors: Mapping[str, Tensor], complaint: str) -> dict[str, Tensor]:
+    """`tensors` as a whole state dict for `network`, or an error that names those that do not fit."""
+    wanted = network.state_dict()
+    # Older PyTorch did not save this count, and no answer depends on it.
+    counters = {name: torch.tensor(0) for name in wanted if name.endswith("num_batches_tracked")}
+    given = {**counters, **tensors}
+    misfits = {
+        "missing": [name for name in wanted if name not in given],
+        "left over": [name for name in given if name not in wanted],
+        "wrong shape": [
+            f"{name} is {list(given[name].shape)} and should be {list(tensor.shape)}"
+            for name, tensor in wanted.items()
+            if name in given and given[name].shape != tensor.shape
+        ],
+    }
+    if problems := [f"{kind}: {_some(names)}" for kind, names in misfits.items() if names]:
+        raise UserError(f"{complaint}. Tensors {'; '.join(problems)}.")
+    return {name: given[name].to(tensor.dtype) for name, tensor in wanted.items()}
+
+
+def require_finite(tensors: Mapping[str, Tensor], source: str) -> None:
+    if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
+        raise UserError(f"{source} holds NaN or infinite values, in {_some(broken)}.")
+
+
+def _some(names: list[str]) -> str:
+    rest = len(names) - NAMED
+    return ", ".join(names[:NAMED]) + (f" and {rest} more" if rest > 0 else "")
