@@ -1,0 +1,5 @@
+"""`python -m resnetkit`, which is how `torchrun` starts the command."""
+
+from resnetkit.cli import main
+
+main()

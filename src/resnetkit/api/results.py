@@ -1,0 +1,47 @@
+"""What a run leaves in its folder once training is over."""
+
+import time
+
+from resnetkit.api.report import write_run_report
+from resnetkit.inference import Classifier
+from resnetkit.support.files import write_text
+from resnetkit.support.plain import to_json
+from resnetkit.training.job import Job
+from resnetkit.training.runs import score_model
+
+FORMAT = 1
+
+
+def write_results(job: Job, classifier: Classifier, started: float) -> None:
+    """Score and save the model, draw the report, and last of all write the file that says "finished"."""
+    folder, splits = job.folder, job.dataset.splits
+    outcome = score_model(job, classifier)
+    outcome.classifier.save(folder.model)
+    score = outcome.result
+
+    final = {}
+    for name, one in outcome.scores.items():
+        final |= {f"{name}_accuracy": one.accuracy, f"{name}_loss": one.loss}
+    records = [*job.records[:-1], job.records[-1] | final] if job.records else []
+    folder.write_metrics(records)
+
+    def seconds() -> float:
+        return round(job.earlier_seconds + time.monotonic() - started, 2)
+
+    write_run_report(
+        folder.report,
+        outcome.classifier,
+        score,
+        splits[score.split],
+        title=job.dataset.name,
+        records=records,
+        settings=job.config(),
+        notes=job.notes,
+        seconds=seconds(),
+        suspects=[(splits[name], one) for name, one in outcome.scores.items()],
+    )
+    names = ("classes", "split", "accuracy", "balanced_accuracy", "one_view_accuracy", "correct", "total")
+    result = {name: getattr(score, name) for name in names}
+    write_text(
+        folder.result, to_json({"format": FORMAT, "recipe": job.recipe_name, **result, "seconds": seconds()})
+    )

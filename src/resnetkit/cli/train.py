@@ -1,0 +1,151 @@
+"""`resnet train` and `resnet resume`."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from resnetkit.cli.output import JsonFlag, print_json, print_line
+from resnetkit.support.text import duration, printable
+
+if TYPE_CHECKING:
+    from resnetkit.api.train import Run
+
+
+Device = Annotated[
+    str | None, typer.Option(metavar="D", help="cpu, cuda, cuda:N or mps. By default CUDA if there is one.")
+]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Any setting of config.toml. May be repeated."),
+]
+
+
+def train(
+    data: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="DATA", help="digits, cifar10, hf:OWNER/NAME, or a folder, CSV, Parquet or .npz file."
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="The run's folder. By default a new one under runs/.")
+    ] = None,
+    recipe: Annotated[
+        str | None,
+        typer.Option(
+            metavar="R",
+            help="quick (the default for small images), accurate, finetune (the default for photos), "
+            "scratch, tutorial or paper.",
+        ),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="M", help="A name from `resnet models`, or an earlier model to fine-tune."),
+    ] = None,
+    epochs: Annotated[float | None, typer.Option(metavar="N", help="Passes over the training data.")] = None,
+    batch_size: Annotated[int | None, typer.Option(metavar="N", help="Over all processes.")] = None,
+    lr: Annotated[float | None, typer.Option(metavar="X", help="The peak learning rate.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="The same seed gives the same weights.")
+    ] = None,
+    flip: Annotated[
+        bool | None, typer.Option("--flip/--no-flip", help="Mirror images. By default the images decide.")
+    ] = None,
+    device: Device = None,
+    precision: Annotated[
+        str | None,
+        typer.Option(metavar="P", help="float32, bfloat16 or float16. By default mixed on CUDA only."),
+    ] = None,
+    accelerate: Annotated[
+        bool | None,
+        typer.Option("--accelerate/--no-accelerate", help="Use the fast CPU kernels. On by default."),
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="Settings, such as an earlier run's config.toml.")
+    ] = None,
+    assignments: Assignments = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train a classifier, and write its model and report.
+
+    Ctrl-C saves and stops; `resnet resume` goes on from there.
+
+    Examples:
+      resnet train digits
+      resnet train photos/ --out runs/photos
+      resnet train cifar10 --recipe paper --model resnet56 --epochs 20 --set stochastic_depth=0.1
+    """
+    from resnetkit.api.train import train
+    from resnetkit.training.config import flatten, parse_assignments
+
+    options: dict[str, Any] = {
+        "data": data,
+        "recipe": recipe,
+        "model": model,
+        "epochs": epochs,
+        "batch_size": batch_size,
+    }
+    options |= {"lr": lr, "seed": seed, "flip": flip, "device": device, "precision": precision}
+    typed = flatten([*options.items(), ("accelerate", accelerate), *parse_assignments(assignments or [])])
+    show(lambda: train(out=out, config=config, settings=typed), as_json)
+
+
+def resume(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a run that was stopped.")],
+    data: Annotated[
+        str | None, typer.Option("--data", metavar="DATA", help="Where the same data is, if it has moved.")
+    ] = None,
+    device: Device = None,
+    assignments: Assignments = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Go on with a run that was stopped or killed.
+
+    On the same machine with the same threads, it ends in the very weights of an unbroken run.
+
+    Examples:
+      resnet resume runs/cifar10
+      resnet resume runs/photos --data /mnt/photos --device cpu
+    """
+    from resnetkit.api.train import resume
+    from resnetkit.training.config import flatten, parse_assignments
+
+    typed = flatten([("device", device), *parse_assignments(assignments or [])])
+    show(lambda: resume(run, data=data, settings=typed), as_json)
+
+
+def show(work: Callable[[], "Run"], as_json: bool) -> None:
+    """Do `work` and print how it ended. Of several processes, only the leader says what all of them know."""
+    from resnetkit.training.stopping import SharedError, Stopped
+    from resnetkit.training.world import is_leader
+
+    try:
+        run = work()
+    except Stopped as stop:
+        if is_leader():
+            typer.echo("\n".join(map(printable, str(stop).split("\n"))), err=True)
+        raise typer.Exit(128 + stop.number) from None
+    except SharedError:
+        if is_leader():
+            raise
+        raise typer.Exit(1) from None
+    if is_leader():
+        print_json(run) if as_json else print_summary(run)
+
+
+def print_summary(run: "Run") -> None:
+    folder = shlex.quote(str(run.run))
+    print_line(
+        f"Accuracy: {run.accuracy:.2%} on {run.split} ({run.correct:,} of {run.total:,}), "
+        f"balanced {run.balanced_accuracy:.2%}, in {duration(run.seconds)}."
+    )
+    print_line(f"Model:  {run.model}")
+    print_line(f"Report: {run.report}")
+    print_line()
+    print_line("Next, open the report in a browser, or try:")
+    print_line(f"  resnet predict {folder} PICTURE...")
+    print_line(f"  resnet explain {folder} PICTURE... --out maps")
+    print_line(f"  resnet export {folder} --out model.onnx")

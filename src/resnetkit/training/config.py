@@ -1,0 +1,102 @@
+"""Settings as users type them: options, `--set KEY=VALUE` and TOML files, merged into one flat mapping.
+
+Every setting has a name of its own, so the tables of a file and the prefix of a key only group them.
+"""
+
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from resnetkit.support.errors import UserError, unknown
+from resnetkit.support.files import write_text
+from resnetkit.support.plain import plain
+from resnetkit.support.progress import SILENT, Progress
+
+FORMAT = 1
+MAX_BYTES = 1_000_000
+TABLES = ("recipe", "augmentation", "model")
+DEPENDANTS = {"recipe": ("recipe", "augmentation"), "model": ("model",)}
+OWN_MODULE = "module:"  # how a config names a model that exists only in the user's code
+
+Typed = dict[str, Any]
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The tables of a TOML file, without its format version."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise UserError(f"{path} is too large for a file of settings: the limit is 1 MB.")
+        tables = tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UserError(f"{path} is not valid TOML: {error}.") from error
+    version = tables.pop("format", FORMAT)
+    if version != FORMAT:
+        raise UserError(f"{path} has format = {version!r}, and this resnetkit reads format {FORMAT}.")
+    return tables
+
+
+def write_config(path: Path, tables: Mapping[str, Any]) -> None:
+    try:
+        write_text(path, tomli_w.dumps({"format": FORMAT, **plain(tables)}))
+    except (TypeError, UnicodeEncodeError) as error:
+        raise UserError(f"A setting cannot be stored as text: {error}.") from error
+
+
+def parse_assignments(assignments: Iterable[str]) -> list[tuple[str, Any]]:
+    """`KEY=VALUE` texts as pairs. A value is TOML, a list without its brackets, or else plain text."""
+    pairs = []
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise UserError(f"--set takes KEY=VALUE, such as weight_decay=0.001, not {assignment!r}.")
+        pairs.append((key, _value_of(text)))
+    return pairs
+
+
+def _value_of(text: str) -> Any:
+    for source in (text, f"[{text}]"):
+        with suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(f"value = {source}")["value"]
+    return text
+
+
+def flatten(pairs: Iterable[tuple[str, Any]]) -> Typed:
+    """Settings by their bare names. None stands for "not given", and two values for one name are refused."""
+    typed: Typed = {}
+    for key, value in _leaves(pairs):
+        if typed.setdefault(key, value) != value:
+            raise UserError(f"{key} is given twice, as {typed[key]!r} and as {value!r}.")
+    return typed
+
+
+def _leaves(pairs: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    for key, value in pairs:
+        if isinstance(value, Mapping):
+            yield from _leaves((f"{key}.{inner}", item) for inner, item in value.items())
+        elif value is not None:
+            *tables, name = key.replace("-", "_").split(".")
+            for table in tables:
+                if table not in TABLES:
+                    raise unknown("group of settings", table, TABLES)
+            yield (tables[-1] if tables and name == "name" else name), plain(value)
+
+
+def over_config(typed: Typed, path: Path, progress: Progress = SILENT) -> Typed:
+    """`typed` laid over a file. Naming another recipe or model sets the file's tables for it aside."""
+    tables = read_config(path)
+    stored = flatten(tables.items())
+    for choice, dependants in DEPENDANTS.items():
+        if choice in typed and stored.get(choice, typed[choice]) != typed[choice]:
+            progress.note(f"The settings of the {choice} {stored[choice]} in {path} are not used.")
+            tables = {key: value for key, value in tables.items() if key not in dependants}
+    return flatten(tables.items()) | typed

@@ -1,0 +1,71 @@
+"""Several processes, as `torchrun` starts them."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from resnetkit.support.errors import UserError
+from resnetkit.training.stopping import LostContact, SharedError
+from resnetkit.training.world import World
+
+T = TypeVar("T")
+
+# One process may decode a large data set, or score one, while the others wait. A dead one is noticed at once.
+PATIENCE = timedelta(hours=6)
+
+
+class Group(World):
+    def total(self, numbers: Sequence[float]) -> list[float]:
+        sums = torch.tensor(numbers, dtype=torch.float64)
+        dist.all_reduce(sums)
+        return sums.tolist()
+
+    def gather(self, value: T) -> list[T]:
+        values = [value] * self.size
+        dist.all_gather_object(values, value)
+        return values
+
+    def share(self, work: Callable[[], T]) -> T:
+        outcome: list[Any] = [None, None]
+        cause = None
+        if self.leads:
+            try:
+                outcome[0] = work()
+            except UserError as error:
+                outcome[1], cause = str(error), error.__cause__
+        dist.broadcast_object_list(outcome)
+        if outcome[1] is not None:
+            raise SharedError(outcome[1]) from cause
+        return outcome[0]
+
+    def average(self, tensors: Sequence[Tensor]) -> None:
+        for tensor in tensors:
+            dist.all_reduce(tensor)
+            tensor /= self.size
+
+    def wrap(self, module: nn.Module, *, skips_parameters: bool = False) -> nn.Module:
+        return nn.parallel.DistributedDataParallel(module, find_unused_parameters=skips_parameters)
+
+
+@contextmanager
+def join_group() -> Iterator[Group]:
+    ours = not dist.is_initialized()
+    if ours:
+        # Tensors on a GPU go by NCCL. Those on the host go by Gloo, so that they never wait for the GPU.
+        with_gpus = torch.cuda.is_available() and dist.is_nccl_available()
+        dist.init_process_group("cpu:gloo,cuda:nccl" if with_gpus else "gloo", timeout=PATIENCE)
+    try:
+        yield Group(dist.get_rank(), dist.get_world_size(), int(os.environ.get("LOCAL_RANK", "0")))
+    except RuntimeError as error:
+        if isinstance(error, dist.DistError) or "gloo" in str(error):  # Gloo's have no class of their own
+            raise LostContact("Another process of this run stopped, or cannot be reached.") from error
+        raise
+    finally:
+        if ours:
+            dist.destroy_process_group()

@@ -1,0 +1,190 @@
+"""What a recipe is handed to do its work: the data, the settings, and the run's bookkeeping."""
+
+import platform
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from resnetkit.data import Batches, Dataset, Preprocessing
+from resnetkit.support.errors import UserError
+from resnetkit.support.plain import plain
+from resnetkit.support.progress import Progress
+from resnetkit.training.checkpoints import Checkpoint, Record, Saved
+from resnetkit.training.config import flatten, write_config
+from resnetkit.training.devices import Precision, autocast
+from resnetkit.training.folders import RunFolder
+from resnetkit.training.loop import Trainer
+from resnetkit.training.memory import check_room, probe
+from resnetkit.training.optimisation import NotNegative
+from resnetkit.training.recipes import Recipe
+from resnetkit.training.stopping import SharedError
+from resnetkit.training.world import World
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """The settings outside the recipe and the model. All but the seed may change when a run resumes."""
+
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    device: str = "auto"
+    precision: Precision = "float32"
+    accelerate: bool = True
+    checkpoint_seconds: NotNegative = 15.0
+
+
+@dataclass
+class Job:
+    source: str | None  # where the data is, unless it came from Python
+    dataset: Dataset
+    recipe_name: str
+    recipe: Recipe
+    model: str
+    model_options: dict[str, Any]  # fields of the architecture
+    module: nn.Module | None  # the user's own, in place of a named model
+    settings: RunSettings
+    device: torch.device
+    world: World
+    folder: RunFolder
+    progress: Progress
+    notes: list[str] = field(default_factory=list)  # for the report
+    records: list[Record] = field(default_factory=list)
+    earlier_seconds: float = 0.0  # of training, before this process
+
+    @property
+    def seed(self) -> int:
+        return self.settings.seed
+
+    def note(self, text: str) -> None:
+        """Say something now, and again in the report."""
+        if text not in self.notes:
+            self.notes.append(text)
+            self.progress.note(text)
+
+    def config(self) -> dict[str, Any]:
+        """Every setting, as the tables of config.toml."""
+        recipe = plain(self.recipe)
+        augmentation = recipe.pop("augmentation")
+        return {
+            **({"data": self.source} if self.source else {}),
+            **asdict(self.settings),
+            "recipe": {"name": self.recipe_name, **recipe},
+            "augmentation": augmentation,
+            "model": {"name": self.model, **plain(self.model_options)},
+        }
+
+    def fast(self, module: nn.Module) -> nn.Module:
+        """`module` on the best path for the device. It shares the module's parameters."""
+        self.note(f"Path: stock PyTorch operators on {self._hardware()}.")
+        return module
+
+    def batches(self, preprocessing: Preprocessing) -> Batches:
+        """This process's share of the training batches, as the recipe describes them."""
+        recipe, train = self.recipe, self.dataset.train
+        return Batches(
+            train.pictures(preprocessing, self.progress),
+            train.labels,
+            preprocessing,
+            recipe.augmentation,
+            batch_size=recipe.batch_size,
+            seed=self.seed,
+            drop_last=recipe.drop_last,
+            balance=recipe.balance,
+            rank=self.world.rank,
+            world_size=self.world.size,
+            device=self.device,
+        )
+
+    def check(self, module: nn.Module, shape: tuple[int, ...]) -> None:
+        """Refuse a module that cannot take inputs of `shape`, score each class, or fit a batch in memory."""
+        count = len(self.dataset.classes)
+        try:
+            with autocast(self.device, self.settings.precision):
+                output, bytes_each = probe(module, torch.zeros(1, *shape, device=self.device))
+        except (RuntimeError, ValueError) as error:
+            sizes, cause = " x ".join(map(str, shape)), str(error).partition("\n")[0]
+            raise UserError(
+                f"The model cannot take pictures of {sizes} (see --set size=N): {cause}"
+            ) from error
+        if not isinstance(output, Tensor) or output.shape != (1, count):
+            got = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output).__name__
+            raise UserError(f"The model must give {count} logits a picture, one for each class, not {got}.")
+        if not output.requires_grad:
+            raise UserError("The model has no parameter to train: all are frozen.")
+        batch_size = min(self.recipe.batch_size, len(self.dataset.train))
+        check_room(bytes_each, batch_size, self.world.size, self.device)
+
+    def trainer(self, network: nn.Module) -> Trainer:
+        """The trainer of `network`, at the run's checkpoint. From here on the run's folder is kept."""
+        checkpoint = Checkpoint(self.folder.checkpoint, self.settings.checkpoint_seconds)
+        trainer = Trainer(
+            network,
+            seed=self.seed,
+            checkpoint=checkpoint,
+            progress=self.progress,
+            world=self.world,
+            precision=self.settings.precision,
+            on_record=self.folder.add_metric if self.world.leads else lambda record: None,
+        )
+        state, now = trainer.state, self._identity()
+        before = state.decisions.get("run")
+        if before:
+            self._compare(before, now)
+            self.notes += [note for note in before["notes"] if note not in self.notes]
+            done = f"step {state.step:,}" + (f" of phase {state.phase + 1}" if state.phase else "")
+            self.progress.note(f"Resuming from {done}.")
+        state.decisions["run"] = now | {"notes": self.notes}
+        self.records, self.earlier_seconds = state.records, state.seconds
+
+        def open_books() -> None:
+            write_config(self.folder.config, self.config())
+            self.folder.write_metrics(state.records)
+            if not before:  # a named model's first weights follow from the seed, and a module's do not
+                checkpoint.write(Saved(state, {} if self.module is None else network.state_dict(), {}))
+
+        self.world.share(open_books)
+        return trainer
+
+    def _identity(self) -> dict[str, Any]:
+        """What must stay the same to resume, and what must stay the same to get the same bits."""
+        config = self.config()
+        fixed = flatten((key, config[key]) for key in ("seed", "recipe", "augmentation", "model"))
+        machine = {
+            "hardware": self._hardware(),
+            "processor": f"{platform.machine()} {torch.cpu.get_capabilities().get('cpu_name', '')}",
+            "accelerate": self.settings.accelerate,
+            "versions": f"resnetkit {version('resnetkit')}, PyTorch {torch.__version__}",
+        }
+        return {"data": self.dataset.digest, "settings": fixed, "machine": self.world.share(lambda: machine)}
+
+    def _compare(self, before: dict[str, Any], now: dict[str, Any]) -> None:
+        if before["data"] != now["data"]:
+            raise SharedError(
+                "The data has changed since this run began: it has other pictures or labels.\n"
+                "Put it back, name a copy of the original with --data, or start a new run."
+            )
+        if changes := _differences(before["settings"], now["settings"]):
+            raise SharedError(
+                f"{self.folder.config} has changed since this run began: {changes}.\n"
+                "Put that back, or start a new run from the file with --config."
+            )
+        if changes := _differences(before["machine"], now["machine"]):
+            self.note(f"The weights will differ from an unbroken run's, since {changes}.")
+
+    def _hardware(self) -> str:
+        threads, processes = torch.get_num_threads(), self.world.size
+        where = (
+            torch.cuda.get_device_name(self.device)
+            if self.device.type == "cuda"
+            else self.device.type.upper()
+        )
+        parts = [where, self.settings.precision, f"{threads} thread{'s' * (threads > 1)}"]
+        return ", ".join(parts) + (f" in each of {processes} processes" if processes > 1 else "")
+
+
+def _differences(before: dict[str, Any], now: dict[str, Any]) -> str:
+    changed = [key for key in before if before[key] != now.get(key)]
+    return "; ".join(f"{key} was {before[key]!r} and is {now.get(key)!r}" for key in changed)

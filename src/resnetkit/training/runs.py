@@ -1,0 +1,51 @@
+"""Carries out a job: trains, calibrates, and scores the final model once."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from resnetkit.inference import Classifier, Evaluation, calibrate, evaluate
+from resnetkit.inference.evaluation import unseen
+from resnetkit.support.threads import thread_quota
+from resnetkit.training.devices import own_generators, seed_generators
+from resnetkit.training.job import Job
+from resnetkit.training.memory import memory_advice
+from resnetkit.training.plans import METHODS
+
+
+@dataclass(frozen=True)
+class Outcome:
+    classifier: Classifier
+    scores: dict[str, Evaluation]  # by split; the last is the run's result
+
+    @property
+    def result(self) -> Evaluation:
+        return list(self.scores.values())[-1]
+
+
+def train_model(job: Job) -> Classifier:
+    torch.set_num_threads(min(torch.get_num_threads(), thread_quota()))
+    if job.device.type == "cuda":
+        torch.cuda.set_device(job.device)
+        torch.backends.cudnn.deterministic = True
+    with own_generators(job.device), memory_advice(job.recipe.batch_size):
+        seed_generators(job.device, job.seed)
+        return METHODS[job.recipe_name].run(job)
+
+
+def score_model(job: Job, classifier: Classifier) -> Outcome:
+    """One process does this for all, so every picture counts exactly once."""
+    splits, scores = job.dataset.splits, {}
+    classifier = replace(
+        classifier, fingerprints={name: split.fingerprints for name, split in splits.items()}
+    )
+    held_out = [name for name in splits if len(unseen(classifier, splits[name]))]
+    if "validation" in held_out and job.recipe.calibrate:
+        validation = splits["validation"]
+        classifier, scores["validation"] = calibrate(classifier, validation, splits["train"], job.progress)
+    final = next((name for name in ("test", "validation") if name in held_out), "train")
+    if final == "train":
+        job.note("No picture was held out, so the score is on the training pictures, and too hopeful.")
+    if final not in scores:
+        scores[final] = evaluate(classifier, splits[final], job.progress, keep_copies=final == "train")
+    return Outcome(classifier, scores)
