@@ -1,7 +1,7 @@
 """From typed settings and data to a `Job`: which recipe, which model, and the value of every setting."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ class Method:
 
     defaults: Callable[[Dataset, Typed], Recipe]
     model: str
-    model_options: Typed = field(default_factory=dict)  # for that model only
+    model_options: Callable[[Dataset], Typed] = lambda dataset: {}  # for that model only
     published: bool = False  # float32, every picture and its own flips, whatever the data and the device
     kind: type[Recipe] = Recipe
     describe: Callable[[Dataset, str, Typed, Typed], dict[str, Any]] = describe_model
@@ -39,10 +39,12 @@ class Method:
 
 
 METHODS = {
-    "quick": Method(recipes.quick, "resnet-quick"),
-    "accurate": Method(recipes.accurate, "resnet-quick", {"widths": (64, 256, 256)}),
-    "scratch": Method(recipes.scratch, "resnet18", {"zero_init_residual": True}),
-    "tutorial": Method(recipes.tutorial, "resnet18", {"stem": "imagenet", "init": "default"}, published=True),
+    "quick": Method(recipes.quick, "resnet-quick", recipes.quick_model),
+    "accurate": Method(recipes.accurate, "resnet-quick", lambda _: {"widths": (64, 256, 256)}),
+    "scratch": Method(recipes.scratch, "resnet18", lambda _: {"zero_init_residual": True}),
+    "tutorial": Method(
+        recipes.tutorial, "resnet18", lambda _: {"stem": "imagenet", "init": "default"}, published=True
+    ),
     "paper": Method(recipes.paper, "resnet20", published=True),
 }
 
@@ -182,4 +184,5 @@ def settle_flip(dataset: Dataset, style: str, typed: Any, published: bool) -> tu
 def settle_model(method: Method, dataset: Dataset, model: str, typed: Typed) -> dict[str, Any]:
     if model.startswith(OWN_MODULE):
         return {}
-    return method.describe(dataset, model, typed, method.model_options if model == method.model else {})
+    defaults = method.model_options(dataset) if model == method.model else {}
+    return method.describe(dataset, model, typed, defaults)

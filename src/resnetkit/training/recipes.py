@@ -102,13 +102,13 @@ def paper(dataset: Dataset, typed: Typed) -> Recipe:
 def quick(dataset: Dataset, typed: Typed) -> Recipe:
     """Few steps that each do much, after Jordan's speed records on CIFAR-10.
 
-    A smaller set gets more epochs of smaller batches, in about as many steps.
+    A smaller set gets more epochs of smaller batches.
     """
     height, width = dataset.preprocessing.size if dataset.small else (64, 64)
     enlarged = max(1, 16 / min(height, width))  # three stages each halve the map
     side = min(height, width) * enlarged
-    smallness = math.sqrt(min(1, len(dataset.train) / 50_000))
-    epochs, batch_size = min(round(4 / smallness), 100), max(round(500 * smallness), 8)
+    share = min(1, len(dataset.train) / 50_000)
+    epochs, batch_size = round(4 / share ** (1 / 3)), max(round(500 * share ** (1 / 2)), 8)
     grows = side >= 32 and not typed["model"].startswith(OWN_MODULE)
     return Recipe(
         epochs=epochs,
@@ -123,7 +123,7 @@ def quick(dataset: Dataset, typed: Typed) -> Recipe:
         schedule="linear",
         label_smoothing=0.2,
         refit_images=2000,
-        log_every=10 if epochs < 20 else 0,
+        log_every=10 if epochs < 10 else 0,
         size=(round(height * enlarged), round(width * enlarged)),
         image_scales=(0.75, 1.0) if grows else (1.0,),
         augmentation=Augmentation(flip="alternate", translate=round(side / 16)),
@@ -131,6 +131,12 @@ def quick(dataset: Dataset, typed: Typed) -> Recipe:
         mirror_view=True,
         **holdout_for(dataset),
     )
+
+
+def quick_model(dataset: Dataset) -> Typed:
+    """A set of a few hundred thousand pixels, such as the digits, is learnt as well by a narrow network."""
+    tiny = len(dataset.train) * math.prod(dataset.size) < 250_000
+    return {"widths": (16, 32, 64)} if tiny else {}
 
 
 def accurate(dataset: Dataset, typed: Typed) -> Recipe:
