@@ -9,6 +9,7 @@ from .api.loading import load as load
 from .api.models import describe_model as describe_model
 from .api.models import list_models as list_models
 from .api.predict import predict as predict
+from .api.study import study as study
 from .api.train import Run as Run
 from .api.train import resume as resume
 from .api.train import train as train
@@ -18,4 +19,12 @@ from .models.blocks import PreActBlock as PreActBlock
 from .models.blocks import PreActBottleneck as PreActBottleneck
 from .models.blocks import ResidualBlock as ResidualBlock
 from .models.resnet import ResNet as ResNet
+from .studies.paths import PathGradients as PathGradients
+from .studies.statistics import block_statistics as block_statistics
+from .studies.statistics import layer_statistics as layer_statistics
+from .studies.surgery import delete_blocks as delete_blocks
+from .studies.surgery import insert_blocks as insert_blocks
+from .studies.surgery import reorder_blocks as reorder_blocks
+from .studies.surgery import swap_blocks as swap_blocks
 from .support.errors import UserError as UserError
+from .acceleration import accelerate as accelerate

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import signal
 from collections.abc import Callable
 from importlib import import_module
 from typing import Annotated, Any
@@ -24,7 +25,7 @@ COMMANDS: dict[str, str] = {
     "export": "export:export",
     "import": "imports:import_checkpoint",
     "models": "models:models",
-    # "study": "study:study",
+    "study": "study:study",
 }
 
 
@@ -37,9 +38,17 @@ class PlainErrors(TyperGroup):
         except BrokenPipeError:  # `resnet predict ... | head`: Typer ends quietly
             raise
         except (UserError, OSError) as error:
-            lines = map(printable, str(error).split("\n"))
-            typer.echo("Error: " + "\n".join(lines), err=True)
-            raise typer.Exit(getattr(error, "status", 1)) from error
+            _complain(f"Error: {error}")
+            raise typer.Exit(1) from error
+        except (
+            KeyboardInterrupt
+        ) as stop:  # the training loop's own says where it stopped, and on which signal
+            _complain(str(stop) or "Stopped.")
+            raise typer.Exit(128 + getattr(stop, "number", signal.SIGINT)) from stop
+
+
+def _complain(message: str) -> None:
+    typer.echo("\n".join(map(printable, message.split("\n"))), err=True)
 
 
 def help_of(function: Callable[..., None]) -> dict[str, Any]:

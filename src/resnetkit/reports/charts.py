@@ -4,6 +4,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import cycle, islice
 from typing import Any, Literal
 
 import matplotlib.style
@@ -54,7 +55,7 @@ class Series:
     x: ArrayLike
     y: ArrayLike
     colour: str = BLUE
-    kind: Literal["line", "dashed", "dotted", "points", "bars"] = "line"
+    kind: Literal["line", "dashed", "dotted", "points", "marks", "bars"] = "line"
     band: tuple[ArrayLike, ArrayLike] | None = None  # lowest and highest
 
 
@@ -110,11 +111,15 @@ class Chart:
         return figure
 
 
+def palette(count: int) -> list[str]:
+    """Colours that are easy to tell apart, used again from the start if there are too few."""
+    return list(islice(cycle((BLUE, ORANGE, GREEN, PURPLE, INK, "#db2777", "#ca8a04", "#0891b2")), count))
+
+
 def _draw(axes: Axes, series: Series) -> None:
     x, y = np.asarray(series.x, float), np.asarray(series.y, float)
     if series.kind == "bars":
-        width = 0.8 * (np.diff(x).min() if len(x) > 1 else 1)
-        axes.bar(x, y, width, color=series.colour, label=series.label)
+        axes.bar(x, y, color=series.colour, label=series.label)
         return
     axes.plot(
         x,
@@ -122,9 +127,9 @@ def _draw(axes: Axes, series: Series) -> None:
         color=series.colour,
         label=series.label,
         linewidth=1.6,
-        linestyle={"dashed": "--", "dotted": ":"}.get(series.kind, "-"),
-        marker="o" if series.kind == "points" or len(x) == 1 else "",
-        markersize=3.5,
+        linestyle={"dashed": "--", "dotted": ":", "marks": "none"}.get(series.kind, "-"),
+        marker="o" if series.kind in ("points", "marks") or len(x) == 1 else "",
+        markersize=6 if series.kind == "marks" else 3.5,
     )
     if series.band is not None:
         axes.fill_between(x, *series.band, color=series.colour, alpha=0.16, linewidth=0)

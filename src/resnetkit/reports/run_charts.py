@@ -71,7 +71,7 @@ def answered_chart(evaluation: "Evaluation") -> Chart:
     sure = ~evaluation.unsure
     if sure.any():
         share, accuracy = sure.mean(), evaluation.right[sure].mean()
-        series.append(Series("all but the unsure", [share], [accuracy], ORANGE, "points"))
+        series.append(Series("all but the unsure", [share], [accuracy], ORANGE, "marks"))
         caption = f"The model is sure of {share:.1%} of these images, and right on {accuracy:.1%} of those."
     x, y = Axis("share answered", "percent", (0, 1.02)), Axis("right answers", "percent")
     return Chart("Accuracy against share answered", x, y, series, caption)

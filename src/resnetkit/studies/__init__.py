@@ -1,1 +1,1 @@
-"""The experiments on depth, gradients and paths."""
+"""The experiments that show why residual networks work. Each returns its measurements as plain data."""

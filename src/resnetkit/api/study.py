@@ -1,0 +1,177 @@
+"""`resnet study`: one of the papers' experiments, as a page, figures and numbers."""
+
+import os
+import time
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from resnetkit.api.loading import Model, load
+from resnetkit.data import Dataset, open_dataset
+from resnetkit.inference import Classifier
+from resnetkit.reports.studies import depth, gradients, identity, lesion, paths
+from resnetkit.reports.studies.story import Finding, Story, Verdict, study_page
+from resnetkit.studies import settings as kinds
+from resnetkit.studies.depth import Nursery, saved_networks, study_depth
+from resnetkit.studies.gradients import study_gradients
+from resnetkit.studies.identity import study_identity
+from resnetkit.studies.lesion import study_lesion
+from resnetkit.studies.paths import study_paths
+from resnetkit.studies.sample import Subject
+from resnetkit.support.console import ConsoleProgress
+from resnetkit.support.errors import UserError, unknown
+from resnetkit.support.files import write_text
+from resnetkit.support.plain import to_json
+from resnetkit.support.progress import Progress
+from resnetkit.support.validation import validated
+from resnetkit.training.devices import choose_device
+
+FORMAT = 1
+
+# Each study's settings, the models that it takes, and what makes a story of its result.
+STUDIES: dict[str, tuple[type, tuple[str, ...], Any]] = {
+    "depth": (kinds.DepthSettings, (), depth.story),
+    "gradients": (kinds.GradientSettings, (), gradients.story),
+    "identity": (kinds.IdentitySettings, ("model", "plain"), identity.story),
+    "lesion": (kinds.LesionSettings, ("model", "plain"), lesion.story),
+    "paths": (kinds.PathSettings, ("model",), paths.story),
+}
+
+
+@dataclass(frozen=True)
+class Study:
+    """What `NAME.json` holds. `result` has every measurement, in the study's own dataclass."""
+
+    study: str
+    claim: str
+    verdict: Verdict
+    findings: list[Finding]
+    page: Path
+    seconds: float
+    settings: Any
+    result: Any
+    format: int = FORMAT
+
+
+def study(
+    name: str,
+    data: Any,
+    out: str | os.PathLike[str] = "studies",
+    *,
+    device: str = "auto",
+    progress: Progress | None = None,
+    **options: Any,
+) -> Study:
+    """Run depth, gradients, identity, lesion or paths, and write `NAME.html` and `NAME.json` in `out`.
+
+    The options are those of the command, such as `depths=(20, 56)`, `seeds=3` or `model="runs/cifar10"`.
+    """
+    started, progress, folder = time.monotonic(), progress or ConsoleProgress(), Path(out)
+    settings, models = _understood(name, options)
+    _check_folder(folder, data)
+    place = choose_device(device)
+    given = {role: load(model, device=device, progress=progress) for role, model in models.items()}
+    lab = Lab(open_dataset(data, progress=progress, look_only=True), folder, place, given, progress)
+
+    result = lab.measure(name, settings)
+    story: Story = STUDIES[name][2](result)
+    page, seconds = folder / f"{name}.html", round(time.monotonic() - started, 1)
+    done = Study(name, story.claim, story.verdict, list(story.findings), page, seconds, settings, result)
+    write_text(page.with_suffix(".json"), to_json(done))
+    for key, chart in story.charts.items():
+        write_text(folder / "figures" / f"{name}-{key}.svg", chart.svg)
+    write_text(page, study_page(story, name))
+    return done
+
+
+@dataclass(frozen=True)
+class Lab:
+    """The data and the folder of a study, and the way to its models."""
+
+    dataset: Dataset
+    out: Path
+    device: torch.device
+    given: dict[str, Classifier]
+    progress: Progress
+
+    def measure(self, name: str, settings: Any) -> Any:
+        if name == "depth":
+            return study_depth(self.dataset, settings, self.out, self.device, self.progress)
+        if name == "gradients":
+            return study_gradients(self.dataset, settings, self.device, self.progress)
+        # Lesions need a plain network that has learned, so a shallow one; responses need the deep one's twin.
+        plain = None if name == "paths" else self._plain(shallowest=name == "lesion", epochs=settings.epochs)
+        subject = self._residual(settings.epochs)
+        if name == "paths":
+            return study_paths(subject, settings, self.progress)
+        return (study_lesion if name == "lesion" else study_identity)(subject, plain, settings, self.progress)
+
+    def _residual(self, epochs: int | None) -> Subject:
+        if "model" in self.given:
+            subject = Subject(self.given["model"], self.dataset)
+            if subject.plain:
+                raise UserError(
+                    f"{subject.name} has no shortcuts, and this study is about them. Give a ResNet as "
+                    "--model."
+                )
+            return subject
+        if epochs is None and (saved := saved_networks(self.dataset, self.out, "resnet")):
+            return self._saved(saved[0])
+        settings = kinds.DepthSettings() if epochs is None else kinds.DepthSettings(epochs=epochs)
+        self.progress.note("There is no --model, so the depth study's deepest ResNet is trained first.")
+        nursery = Nursery(self.dataset, settings, self.out, self.device, self.progress)
+        run = nursery.run(settings.depths[-1], plain=False, seed=settings.seed)
+        return self._saved(nursery.model_file(run.name, run.seed))
+
+    def _plain(self, shallowest: bool, epochs: int | None) -> Subject | None:
+        if "plain" in self.given:
+            subject = Subject(self.given["plain"], self.dataset)
+            if not subject.plain:
+                raise UserError(
+                    f"{subject.name} has shortcuts. Give --plain a network without, such as plain20."
+                )
+            return subject
+        if "model" in self.given or epochs is not None:
+            return None
+        saved = saved_networks(self.dataset, self.out, "plain", shallowest)
+        return self._saved(saved[0]) if saved else None
+
+    def _saved(self, path: Path) -> Subject:
+        self.progress.note(f"Using {path}.")
+        return Subject(load(path, device=str(self.device), progress=self.progress), self.dataset)
+
+
+def _understood(name: str, options: dict[str, Any]) -> tuple[Any, dict[str, Model]]:
+    """The study's settings and the models that were given. An option that would do nothing is refused."""
+    if name not in STUDIES:
+        raise unknown("study", name, STUDIES)
+    kind, roles, _ = STUDIES[name]
+    options = {key: value for key, value in options.items() if value is not None}
+    valid = [*roles, *(field.name for field in fields(kind))]
+    if stranger := next((key for key in options if key not in valid), None):
+        raise UserError(f"The {name} study has no --{stranger}. It takes --{', --'.join(valid)}.")
+    models = {role: options.pop(role) for role in roles if role in options}
+    if "model" in models and "epochs" in options:
+        raise UserError("--epochs is for the network that a study trains when there is no --model.")
+    if not all(isinstance(model, Classifier | str | os.PathLike) for model in models.values()):
+        raise UserError(
+            "A study needs a model's preprocessing too: give a run, a file, or what `load` returns."
+        )
+    return validated(kind, options, "option"), models
+
+
+def _check_folder(out: Path, data: Any) -> None:
+    """Refuse now what would fail after minutes of work."""
+    existing = next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise UserError(f"Cannot write in {out}: {existing} is not a folder that takes new files.")
+    if (
+        isinstance(data, str | os.PathLike)
+        and Path(data).is_dir()
+        and out.resolve().is_relative_to(Path(data).resolve())
+    ):
+        raise UserError(
+            f"The study would be written inside the data, {data}. Give --out a folder outside it."
+        )

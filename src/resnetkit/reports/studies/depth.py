@@ -1,0 +1,103 @@
+"""The depth study's page."""
+
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from resnetkit.reports.charts import Axis, Chart, palette
+from resnetkit.reports.studies.story import Finding, Story, Table, banded, pictures_used, points, seeds_used
+from resnetkit.support.text import counted
+
+if TYPE_CHECKING:
+    from resnetkit.studies.depth import DepthResult, Run
+
+NOTICEABLE = 0.01  # a rise in training error that counts as one
+
+Runs = dict[tuple[bool, int], list["Run"]]  # by plain or not, and depth
+
+
+def story(result: "DepthResult") -> Story:
+    runs: Runs = {}
+    for run in sorted(result.runs, key=lambda run: (not run.plain, run.depth)):
+        runs.setdefault((run.plain, run.depth), []).append(run)
+    depths = sorted({depth for _, depth in runs})
+    fitting = result.optimisation
+    return Story(
+        title="Depth, with and without shortcuts",
+        claim="A deeper plain network has a higher training error, so the cause is not overfitting. "
+        "Shortcuts remove that.",
+        findings=_findings(runs, depths),
+        charts={
+            "training": _chart("Training error", "training_curve", runs, depths, "On each epoch's batches."),
+            "test": _chart(
+                "Test error", "test_curve", runs, depths, "On pictures that no network trained on."
+            ),
+        },
+        table=Table(
+            ["Network", "Parameters", "Final training error", "Final test error"],
+            [
+                [
+                    seeds[0].name,
+                    f"{seeds[0].parameters:,}",
+                    _spread(seeds, "training_error"),
+                    _spread(seeds, "test_error"),
+                ]
+                for seeds in runs.values()
+            ],
+        ),
+        method=[
+            f"Each network trained on {pictures_used(result.train)}, without augmentation. The paper used "
+            "all of CIFAR-10 at full size for 64,000 steps, so its errors are not comparable with these.",
+            f"Training was {counted(round(fitting.epochs), 'epoch')} of SGD at batch {fitting.batch_size}, "
+            f"with one cycle of the rate up to {fitting.lr:g}. Final errors are in evaluation mode.",
+            f"Test error is on {pictures_used(result.test)}. It chose nothing.",
+            "A plain network and its residual twin have the same parameters, starting weights and order of "
+            "pictures. Only the shortcuts differ.",
+            seeds_used(len(runs[True, depths[0]])),
+        ],
+    )
+
+
+def _findings(runs: Runs, depths: list[int]) -> list[Finding]:
+    shallow, deep = depths[0], depths[-1]
+    error = {key: fmean(run.training_error for run in seeds) for key, seeds in runs.items()}
+    test = {plain: fmean(run.test_error for run in runs[plain, deep]) for plain in (True, False)}
+    twins = Finding(
+        f"At {deep} layers, the test error is {test[True]:.1%} without shortcuts and {test[False]:.1%} with "
+        "them."
+    )
+    if shallow == deep:
+        return [twins, Finding("The claim compares depths, so it takes two or more in --depths.")]
+
+    def deepened(plain: bool) -> tuple[str, bool]:
+        before, after = error[plain, shallow], error[plain, deep]
+        text = (
+            f"{'Without' if plain else 'With'} shortcuts, the final training error is {before:.1%} at "
+            f"{shallow} layers and {after:.1%} at {deep}: {points(after - before)}."
+        )
+        return text, after - before > NOTICEABLE
+
+    (plain_text, plain_rises), (residual_text, residual_rises) = deepened(True), deepened(False)
+    plain_text += (
+        " The deeper network fits even its own training pictures worse, which overfitting cannot explain."
+        if plain_rises
+        else " Depth did not harm the plain network here."
+    )
+    residual_text += " Depth did harm in spite of the shortcuts." if residual_rises else ""
+    cured = False if residual_rises else plain_rises or None  # without harm, there was nothing to remove
+    return [Finding(plain_text, plain_rises), Finding(residual_text, cured), twins]
+
+
+def _chart(title: str, curve: str, runs: Runs, depths: list[int], caption: str) -> Chart:
+    colours = dict(zip(depths, palette(len(depths)), strict=True))
+    series = []
+    for (plain, depth), seeds in runs.items():
+        epochs = [epoch for epoch, _ in getattr(seeds[0], curve)]
+        errors = [[error for _, error in getattr(run, curve)] for run in seeds]
+        series.append(banded(seeds[0].name, epochs, errors, colours[depth], "dashed" if plain else "line"))
+    x, y = Axis("epoch", "count", (0, None)), Axis("wrong answers", "percent", (0, 1))
+    return Chart(title, x, y, series, caption, legend_columns=4 if len(depths) < 3 else 2)
+
+
+def _spread(seeds: list["Run"], error: str) -> str:
+    values = [getattr(run, error) for run in seeds]
+    return f"{fmean(values):.1%}" + (f" ({min(values):.1%} to {max(values):.1%})" if len(values) > 1 else "")

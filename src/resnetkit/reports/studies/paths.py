@@ -1,0 +1,92 @@
+"""The path study's page."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from resnetkit.reports.charts import BLUE, GREY, Axis, Chart, Series
+from resnetkit.reports.studies.story import Finding, Story, Table, banded, pictures_used, seeds_used
+from resnetkit.support.text import counted
+
+if TYPE_CHECKING:
+    from resnetkit.studies.paths import PathResult
+
+MOST = 0.75  # of the gradient must come from paths shorter than the mean, for the claim to hold
+LENGTH = Axis("length of the path, in branches", "count")
+
+
+def story(result: "PathResult") -> Story:
+    lengths = np.arange(result.blocks + 1)
+    shares, logarithms = np.mean(result.gradient_shares, axis=0), np.mean(result.log10_gradients, axis=0)
+    measured = len(result.measured_lengths)
+    return Story(
+        title=f"The paths through {result.name}",
+        claim="The paths that matter are short.",
+        findings=_findings(result, shares, logarithms),
+        charts={
+            "lengths": Chart(
+                "How many paths have each length",
+                LENGTH,
+                Axis("share of the paths", "percent"),
+                [Series("", lengths, result.path_shares, GREY, "bars")],
+            ),
+            "gradient": Chart(
+                "The gradient of one path",
+                LENGTH,
+                Axis("mean norm at the input", "powers"),
+                [banded("", lengths, result.log10_gradients, BLUE)],
+            ),
+            "product": Chart(
+                "Their product: where the gradient comes from",
+                LENGTH,
+                Axis("share", "percent", (0, None)),
+                [
+                    Series("of the paths", lengths, result.path_shares, GREY, "bars"),
+                    banded("of the gradient", lengths, result.gradient_shares, BLUE, "points"),
+                ],
+            ),
+        },
+        table=Table(
+            ["Length", "Share of the paths", "Gradient of one path", "Share of the gradient"],
+            [
+                [str(k), f"{result.path_shares[k]:.2%}", f"{10 ** logarithms[k]:.2g}", f"{shares[k]:.2%}"]
+                for k in lengths
+            ],
+        ),
+        method=[
+            f"One batch, {pictures_used(result.origin)}, went through the whole network in evaluation mode.",
+            "For a path of length k, the loss's gradient went back through only the branch of k random "
+            "blocks and only the shortcut of the rest. Its norm was taken at the input (Veit, Wilber and "
+            "Belongie 2016).",
+            "The product adds up norms, as that paper does, so it ignores how far paths cancel each other.",
+            *(
+                [f"{measured} lengths were measured, and the rest interpolated."]
+                if measured < len(lengths)
+                else []
+            ),
+            f"The claim is counted as supported if {MOST:.0%} of the gradient is from paths shorter than "
+            "the mean.",
+            seeds_used(len(result.gradient_shares)),
+        ],
+    )
+
+
+def _findings(result: "PathResult", shares: np.ndarray, logarithms: np.ndarray) -> list[Finding]:
+    blocks, lengths = result.blocks, np.arange(result.blocks + 1)
+    low, high = np.searchsorted(shares.cumsum(), (0.05, 0.95))
+    short = float(shares[lengths < blocks / 2].sum())
+    factor = 10 ** np.polyfit(lengths, logarithms, 1)[0]
+    return [
+        Finding(
+            f"With {counted(blocks, 'block')} there are 2^{blocks} paths, and their mean length is "
+            f"{blocks / 2:g}."
+        ),
+        Finding(f"Each further branch multiplies a path's gradient by about {factor:.2g}."),
+        Finding(
+            f"Paths of length {low} to {high} carry {shares[low : high + 1].sum():.0%} of the gradient, and "
+            f"are {sum(result.path_shares[low : high + 1]):.1%} of all paths. Weighted by gradient, the "
+            f"mean length is {shares @ lengths:.1f}, and paths shorter than {blocks / 2:g} carry "
+            f"{short:.0%}.",
+            short >= MOST,
+        ),
+    ]

@@ -1,0 +1,84 @@
+"""What every study's page has, and the wording that they share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from resnetkit.reports.charts import Chart, Series
+from resnetkit.reports.pages import render
+from resnetkit.support.text import counted
+
+if TYPE_CHECKING:
+    from resnetkit.studies.sample import Origin
+
+Verdict = Literal["supported", "partly supported", "contradicted", "not tested"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    text: str
+    supports: bool | None = None  # None if it does not bear on the claim either way
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Story:
+    title: str
+    claim: str
+    findings: Sequence[Finding]
+    charts: dict[str, Chart]  # by a name for the figure's file
+    table: Table
+    method: Sequence[str]
+
+    @property
+    def verdict(self) -> Verdict:
+        votes = {finding.supports for finding in self.findings} - {None}
+        if len(votes) == 1:
+            return "supported" if True in votes else "contradicted"
+        return "partly supported" if votes else "not tested"
+
+
+def study_page(story: Story, study: str) -> str:
+    return render("study.html", title=story.title, story=story, study=study)
+
+
+def pictures_used(origin: "Origin") -> str:
+    """Such as `3,000 of the 50,000 training pictures of cifar10, shrunk from 32 x 32 to 16 x 16 pixels`."""
+    part = "all" if origin.images == origin.available else f"{origin.images:,} of the"
+    split = "training" if origin.split == "train" else origin.split
+    size, original = ("{1} x {0}".format(*sides) for sides in (origin.size, origin.original_size))
+    pixels = f"at {size}" if size == original else f"resized from {original} to {size}"
+    return f"{part} {origin.available:,} {split} pictures of {origin.data}, {pixels} pixels"
+
+
+def seeds_used(count: int) -> str:
+    if count == 1:
+        return "There is one seed, so small differences may be chance; --seeds gives error bands."
+    return f"Figures are means over {counted(count, 'seed')}, and bands span the lowest to the highest."
+
+
+def banded(
+    label: str,
+    x: ArrayLike,
+    trials: ArrayLike,
+    colour: str,
+    kind: Literal["line", "dashed", "points"] = "line",
+) -> Series:
+    """The mean of `trials`, which has a row for each seed, within their range."""
+    rows = np.asarray(trials, float)
+    band = (rows.min(axis=0), rows.max(axis=0)) if len(rows) > 1 else None
+    return Series(label, x, rows.mean(axis=0), colour, kind, band)
+
+
+def points(difference: float) -> str:
+    """A difference of two errors: `3.2 points higher`."""
+    amount = round(100 * difference, 1)
+    return f"{abs(amount):.1f} points {'higher' if amount > 0 else 'lower'}" if amount else "the same"

@@ -1,0 +1,135 @@
+"""A trained network's error with blocks deleted or swapped (Veit, Wilber and Belongie 2016)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import nn
+
+from resnetkit.studies.sample import Origin, Sample, Subject
+from resnetkit.studies.settings import LesionSettings
+from resnetkit.studies.surgery import delete_blocks, keeps_shape, reorder_blocks, swappable
+from resnetkit.support.progress import Advance, Progress
+
+MULTIPLY_ADDS = 8e12  # for all trials; this is 1,000 pictures for ResNet-56
+DELETED_SHARES = (0.08, 0.16, 0.25, 0.4, 0.6, 0.8)  # of the blocks that keep their shape
+SWAPS = (1, 2, 4, 8, 16)
+
+
+@dataclass(frozen=True)
+class Deletion:
+    block: int
+    keeps_shape: bool
+    error: float
+
+
+@dataclass(frozen=True)
+class Singles:
+    """One network whole, and without each block in turn."""
+
+    name: str
+    error: float
+    deletions: list[Deletion]
+
+
+@dataclass(frozen=True)
+class Several:
+    blocks: list[int]
+    seed: int
+    error: float
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    swaps: int
+    seed: int
+    order: list[int]
+    tau: float
+    error: float
+
+
+@dataclass(frozen=True)
+class LesionResult:
+    origin: Origin
+    chance: float
+    residual: Singles
+    plain: Singles | None
+    several: list[Several]
+    shuffles: list[Shuffle]
+
+
+def kendall_tau(order: Sequence[int]) -> float:
+    """1 for blocks in their own order, and -1 for the reverse."""
+    earlier, later = np.triu_indices(len(order), 1)
+    return float(np.sign(np.take(order, later) - np.take(order, earlier)).mean())
+
+
+def study_lesion(
+    subject: Subject, plain: Subject | None, settings: LesionSettings, progress: Progress
+) -> LesionResult:
+    network = subject.network
+    removals = [(seed, blocks) for seed in settings.all_seeds for blocks in _removals(subject, seed)]
+    orders = [(seed, *drawn) for seed in settings.all_seeds for drawn in _orders(subject, seed)]
+    trials = len(removals) + len(orders) + sum(len(_deletable(one)) + 1 for one in (subject, plain) if one)
+    count = settings.images or subject.affordable(MULTIPLY_ADDS / trials, 20, 1000)
+    batch = subject.sample(count, progress)
+    plain_batch = plain.sample(count, progress) if plain else batch
+
+    with progress.task("Trying lesions", trials) as advance:
+        error = _scorer(batch, advance)
+        return LesionResult(
+            origin=batch.origin,
+            chance=batch.chance,
+            residual=_singles(subject, error),
+            plain=_singles(plain, _scorer(plain_batch, advance)) if plain else None,
+            several=[
+                Several(blocks, seed, error(delete_blocks(network, blocks))) for seed, blocks in removals
+            ],
+            shuffles=[
+                Shuffle(swaps, seed, order, kendall_tau(order), error(reorder_blocks(network, order)))
+                for seed, swaps, order in orders
+            ],
+        )
+
+
+def _scorer(batch: Sample, advance: Advance) -> Callable[[nn.Module], float]:
+    def error(network: nn.Module) -> float:
+        found = batch.error(network)
+        advance(1, f"error {found:.1%}")
+        return found
+
+    return error
+
+
+def _singles(subject: Subject, error: Callable[[nn.Module], float]) -> Singles:
+    network, blocks = subject.network, subject.network.blocks()
+    whole = error(network)
+    deletions = [
+        Deletion(n, keeps_shape(blocks[n]), error(delete_blocks(network, [n]))) for n in _deletable(subject)
+    ]
+    return Singles(subject.name, whole, deletions)
+
+
+def _deletable(subject: Subject) -> list[int]:
+    """A plain block that changes shape has no shortcut to stand in for it."""
+    return [n for n, block in enumerate(subject.network.blocks()) if keeps_shape(block) or not block.plain]
+
+
+def _removals(subject: Subject, seed: int) -> list[list[int]]:
+    """Ever larger random sets of the blocks that keep their shape."""
+    blocks = [number for number, block in enumerate(subject.network.blocks()) if keeps_shape(block)]
+    shuffled = np.random.default_rng(seed).permutation(blocks).tolist()
+    counts = sorted({round(share * len(blocks)) for share in DELETED_SHARES} - {0})
+    return [sorted(shuffled[:count]) for count in counts]
+
+
+def _orders(subject: Subject, seed: int) -> list[tuple[int, list[int]]]:
+    """The order of the blocks after ever more random swaps of two that have the same shape."""
+    groups, random = swappable(subject.network), np.random.default_rng(seed)
+    order, orders = list(range(len(subject.network.blocks()))), []
+    for swaps in range(1, min(SWAPS[-1], sum(len(group) - 1 for group in groups)) + 1):
+        first, second = random.choice(groups[random.integers(len(groups))], 2, replace=False)
+        order[first], order[second] = order[second], order[first]
+        if swaps in SWAPS:
+            orders.append((swaps, order.copy()))
+    return orders

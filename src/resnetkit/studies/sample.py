@@ -1,0 +1,123 @@
+"""The pictures that a study works on, and a trained network to try them on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from resnetkit.data import Dataset, Preprocessing, Split, in_order
+from resnetkit.inference import Classifier
+from resnetkit.inference.evaluation import unseen
+from resnetkit.inference.scoring import device_of
+from resnetkit.inference.selection import choose_split
+from resnetkit.models import Network
+from resnetkit.models.summary import summarise
+from resnetkit.studies.surgery import checked
+from resnetkit.support.errors import UserError
+from resnetkit.support.progress import Progress
+
+BATCH_PIXELS = 128 * 32 * 32
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Which pictures a result is from, so that its page can say if they were fewer or smaller."""
+
+    data: str
+    split: str
+    images: int
+    available: int
+    size: tuple[int, int]
+    original_size: tuple[int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    pictures: np.ndarray  # uint8 NHWC
+    labels: np.ndarray
+    fingerprints: np.ndarray
+    preprocessing: Preprocessing
+    origin: Origin
+
+    @property
+    def chance(self) -> float:
+        """The error of always answering with the commonest class."""
+        return 1 - int(np.bincount(self.labels).max()) / len(self.labels)
+
+    def tensors(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """All the pictures as one batch, and their labels."""
+        images = self.preprocessing.normalise(self.pictures)
+        return images.to(device), torch.tensor(self.labels, device=device)
+
+    @torch.no_grad()
+    def error(self, module: nn.Module) -> float:
+        """The share of wrong answers of `module`, which is put in evaluation mode."""
+        size = max(BATCH_PIXELS // int(np.prod(self.origin.size)), 1)
+        batches = in_order(self.pictures, self.preprocessing, size, device_of(module.eval()))
+        answers = torch.cat([module(images).argmax(1) for images in batches])
+        return float((answers.cpu().numpy() != self.labels).mean())
+
+
+def sample(split: Split, count: int, preprocessing: Preprocessing, progress: Progress) -> Sample:
+    """Up to `count` pictures, evenly from the classes, and the same ones every time."""
+    chosen = split.sample(count)
+    pictures = np.empty((len(chosen), *preprocessing.size, 3), np.uint8)
+    with progress.task("Choosing pictures", len(chosen), "images") as advance:
+        for index, picture in enumerate(pictures):
+            picture[:] = preprocessing.resize(chosen.image(index))
+            advance(1)
+    dataset = split.dataset
+    origin = Origin(dataset.name, split.name, len(chosen), len(split), preprocessing.size, dataset.size)
+    return Sample(pictures, chosen.labels, chosen.fingerprints, preprocessing, origin)
+
+
+def shrunk(dataset: Dataset, side: int) -> Preprocessing:
+    """Whole pictures of at most `side` pixels each way, standardised as the training split is."""
+    mean, std = dataset.train.statistics()
+    return Preprocessing((min(dataset.size[0], side), min(dataset.size[1], side)), mean=mean, std=std)
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A trained model that a study takes apart, and the data to try it on."""
+
+    classifier: Classifier
+    dataset: Dataset
+
+    def __post_init__(self) -> None:
+        checked(self.classifier.network)
+
+    @property
+    def network(self) -> Network:
+        return checked(self.classifier.network)
+
+    @property
+    def name(self) -> str:
+        architecture = self.classifier.architecture
+        return architecture.name if architecture else type(self.network).__name__
+
+    @property
+    def plain(self) -> bool:
+        return any(block.plain for block in self.network.blocks())
+
+    def affordable(self, multiply_adds: float, fewest: int, most: int) -> int:
+        """How many pictures one forward pass can take for about `multiply_adds`."""
+        architecture, side = self.classifier.architecture, max(self.classifier.preprocessing.size)
+        if architecture is None:
+            return most
+        return int(np.clip(multiply_adds // summarise(architecture, side).multiply_adds, fewest, most))
+
+    def sample(self, count: int, progress: Progress) -> Sample:
+        return sample(self._unseen, count, self.classifier.preprocessing, progress)
+
+    @cached_property
+    def _unseen(self) -> Split:
+        _, split = choose_split(self.classifier, self.dataset.with_classes(self.classifier.classes))
+        places = unseen(self.classifier, split)
+        if not len(places):
+            raise UserError(
+                f"{self.name} was trained on all of these pictures. Give some that it has not seen."
+            )
+        return split.subset(places)

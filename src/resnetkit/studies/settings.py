@@ -1,0 +1,71 @@
+"""What each study can be asked. The defaults are made to finish in minutes on two cores."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from annotated_types import Ge, Le, MinLen
+
+from resnetkit.models import architecture
+from resnetkit.support.errors import UserError
+
+Count = Annotated[int, Ge(1)]
+Images = Annotated[int, Ge(2)]
+Seeds = Annotated[int, Ge(1), Le(1000)]
+Depths = Annotated[tuple[int, ...], MinLen(1)]
+Side = Annotated[int, Ge(4), Le(256)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seeded:
+    seeds: Seeds = 1  # how many; several give error bands
+    seed: Annotated[int, Ge(0), Le(2**31)] = 0  # the first
+
+    @property
+    def all_seeds(self) -> range:
+        return range(self.seed, self.seed + self.seeds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family(Seeded):
+    """Plain and residual networks of the CIFAR family, on pictures of at most `size` pixels a side."""
+
+    depths: Depths
+    size: Side = 16
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "depths", tuple(sorted(set(self.depths))))
+        for depth in self.depths:
+            if depth < 8 or depth % 6 != 2:
+                below = max(depth - (depth - 2) % 6, 8)
+                raise UserError(f"A depth is 6n + 2, such as {below} or {below + 6}, and not {depth}.")
+            architecture(f"resnet{depth}-cifar")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DepthSettings(Family):
+    depths: Depths = (20, 56)
+    images: Images = 3000  # to train on
+    epochs: Count = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientSettings(Family):
+    depths: Depths = (20, 56, 110, 302, 1202)
+    size: Side = 32
+    images: Images = 10  # in the one batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdentitySettings:
+    images: Images | None = None  # None: as many as suit the network's cost
+    epochs: Count | None = None  # if there is no model: train one for this long, even if `depth` saved others
+
+
+@dataclass(frozen=True, kw_only=True)
+class LesionSettings(IdentitySettings, Seeded):
+    seeds: Seeds = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class PathSettings(LesionSettings):
+    samples: Count = 8  # paths of each length, for each seed

@@ -1,0 +1,121 @@
+"""Delete, move and insert residual blocks. Each call returns a new network and leaves the old one alone.
+
+Blocks are numbered from 0, from the input to the output, as `network.blocks()` lists them.
+"""
+
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from typing import Any
+
+from torch import nn
+
+from resnetkit.models import Block, Bottleneck, Network, zero_branch
+from resnetkit.support.errors import UserError
+
+
+def checked(model: nn.Module) -> Network:
+    """`model`, if it is made of this package's blocks."""
+    if not isinstance(model, Network) or not model.blocks():
+        raise UserError(
+            f"This {type(model).__name__} has none of resnetkit's blocks, so it cannot be taken apart.\n"
+            "Use a model such as resnet56, or convert a checkpoint with `resnet import`."
+        )
+    return model
+
+
+def keeps_shape(block: Block) -> bool:
+    """Whether the block's output has the shape of its input."""
+    layers = _convolutions(block)
+    return layers[0].in_channels == layers[-1].out_channels and all(
+        layer.stride == (1, 1) for layer in layers
+    )
+
+
+def delete_blocks(model: nn.Module, numbers: Iterable[int]) -> Network:
+    """Without the branches of these blocks. Their shortcuts stay, so a block that downsamples still does."""
+    network = deepcopy(checked(model))
+    for number in numbers:
+        _block(network, number).deleted = True
+    return network
+
+
+def swap_blocks(model: nn.Module, first: int, second: int) -> Network:
+    """With two blocks of the same shape in each other's place."""
+    for number in (first, second):
+        _block(checked(model), number)
+    order = list(range(len(checked(model).blocks())))
+    order[first], order[second] = second, first
+    return reorder_blocks(model, order)
+
+
+def reorder_blocks(model: nn.Module, order: Sequence[int]) -> Network:
+    """With block `order[i]` in the place of block `i`. Only blocks of the same shape can change places."""
+    network = deepcopy(checked(model))
+    blocks, names = network.blocks(), _names(network)
+    if sorted(order) != list(range(len(blocks))):
+        raise UserError(f"The order must name each of the blocks 0 to {len(blocks) - 1} once.")
+    for place, number in enumerate(order):
+        if _shape(blocks[place]) != _shape(blocks[number]):
+            raise UserError(f"Blocks {place} and {number} differ in shape, so they cannot change places.")
+        network.set_submodule(names[place], blocks[number])
+    return network
+
+
+def swappable(model: nn.Module) -> list[list[int]]:
+    """The groups of two or more blocks that can change places."""
+    groups: dict[Any, list[int]] = {}
+    for number, block in enumerate(checked(model).blocks()):
+        groups.setdefault(_shape(block), []).append(number)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def insert_blocks(model: nn.Module, after: Iterable[int]) -> Network:
+    """With a new residual block after each of these. Its branch ends in zeros, so the outputs stay the same.
+
+    The branch's other weights are random, so it can go on to learn.
+    """
+    network = deepcopy(checked(model))
+    hosts = [_block(network, number) for number in after]
+    for name, stage in list(network.named_children()):
+        if any(unit in hosts for unit in stage.children()):
+            deeper = nn.Sequential()
+            for unit in stage.children():
+                deeper.extend([unit, *(_zeroed_follower(host) for host in hosts if host is unit)])
+            deeper.training = stage.training
+            network.set_submodule(name, deeper)
+    return network
+
+
+def _zeroed_follower(block: Block) -> Block:
+    """A block of the same kind that takes `block`'s output and passes it on."""
+    layers = _convolutions(block)
+    channels = layers[-1].out_channels
+    width = channels // block.expansion
+    options: dict[str, Any] = {"norm": type(block.bn2)}
+    if isinstance(block, Bottleneck):
+        groups = layers[1].groups
+        options |= {"groups": groups, "group_width": layers[1].out_channels * 64 // (width * groups)}
+    kind: Any = type(block)
+    follower = kind(channels, width, **options)
+    zero_branch(follower)
+    return follower.to(layers[0].weight).train(block.training)
+
+
+def _block(network: Network, number: int) -> Block:
+    blocks = network.blocks()
+    if not 0 <= number < len(blocks):
+        raise UserError(f"There is no block {number}: this network has blocks 0 to {len(blocks) - 1}.")
+    return blocks[number]
+
+
+def _names(network: Network) -> list[str]:
+    return [name for name, module in network.named_modules() if isinstance(module, Block)]
+
+
+def _convolutions(block: Block) -> list[nn.Conv2d]:
+    """The branch's, in order."""
+    return [layer for name, layer in block.named_children() if name.startswith("conv")]  # type: ignore[misc]
+
+
+def _shape(block: Block) -> tuple[Any, ...]:
+    return tuple((layer.weight.shape, layer.stride) for layer in _convolutions(block))
