@@ -1,0 +1,146 @@
+"""Replaces a graph's convolutions, batch norms, adds, ReLUs and max pools with the kernels' operators."""
+
+import operator
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch.nn import functional
+
+from resnetkit.kernels import operators
+
+_RELUS = {functional.relu: False, torch.relu: False, "relu": False, torch.relu_: True, "relu_": True}
+_ADDS = {operator.add: False, torch.add: False, "add": False, operator.iadd: True, "add_": True}
+
+
+@dataclass
+class Coverage:
+    """What a rewrite put on the kernels, and what stays with PyTorch."""
+
+    fused: Counter[str] = field(default_factory=Counter)
+    left: Counter[str] = field(default_factory=Counter)
+
+
+def laid_out_like(value: Any, example: Any) -> Any:
+    """The kernels make channels-last maps. Code that was given ordinary ones may need them back."""
+    maps = all(isinstance(x, torch.Tensor) and x.dim() == 4 for x in (value, example))
+    return value.contiguous() if maps and example.is_contiguous() else value
+
+
+class Rewriter:
+    """Copies a graph node by node. The kernels' results stay pending until PyTorch needs them."""
+
+    def __init__(self, root: nn.Module, whole: dict[nn.Module, str]) -> None:
+        self.root, self.whole = root, whole
+        self.graph = fx.Graph()
+        self.coverage = Coverage()
+        self.values: dict[fx.Node, fx.Node] = {}
+        self.pending: set[fx.Node] = set()
+        # Pending maps that will read a tensor which other code can reach, and so change in place.
+        self.exposed: list[fx.Node] = []
+
+    def rewrite(self, graph: fx.Graph) -> fx.Graph:
+        for node in graph.nodes:
+            if node not in self.values and not self._fuse(node):
+                self._copy(node)
+        return self.graph
+
+    def _layer(self, node: fx.Node, kind: type) -> Any:
+        """The module that the node calls, if it is exactly of that kind and the kernels can run it."""
+        if node.op != "call_module" or len(node.args) != 1 or node.kwargs:
+            return None
+        module = self.root.get_submodule(str(node.target))
+        usable = type(module) is kind and module not in self.whole and not operators.obstacle(module)
+        return module if usable else None
+
+    def _fuse(self, node: fx.Node) -> bool:
+        if not node.args or not isinstance(x := node.args[0], fx.Node):
+            return False
+        target = node.target if node.op in ("call_function", "call_method") else None
+        alone = x in self.pending and len(x.users) == 1  # Then a change in place is seen by no one else.
+
+        if self._layer(node, nn.Conv2d):
+            after = node.next
+            norm = self._layer(after, nn.BatchNorm2d) and list(node.users) == [after]
+            layers = self._module(node), self._module(after) if norm else None
+            self._emit(node, "convolution", operators.convolution, *layers, len(x.users) > 1, exposed=False)
+            if norm:
+                self.values[after] = self.values[node]
+                self.pending.add(after)
+                self.coverage.fused["batch norm"] += 1
+        elif self._layer(node, nn.BatchNorm2d):
+            self._emit(node, "batch norm", operators.batch_norm, self._module(node), exposed=True)
+        elif self._layer(node, nn.MaxPool2d):
+            self._emit(node, "max pool", operators.max_pool, self._module(node), exposed=False)
+        elif x in self.pending and (in_place := self._relu_in_place(node, target)) is not None:
+            if in_place and not alone:
+                return False
+            self._emit(node, "ReLU", operators.relu, exposed=x in self.exposed or not alone)
+        elif (
+            target in _ADDS
+            and len(node.args) == 2
+            and not node.kwargs
+            and isinstance(y := node.args[1], fx.Node)
+        ):
+            if not (alone if _ADDS[target] else x in self.pending or y in self.pending):
+                return False
+            self._emit(node, "add", operators.add, self.values[y], exposed=True)
+        else:
+            return False
+        return True
+
+    def _relu_in_place(self, node: fx.Node, target: Any) -> bool | None:
+        """None if the node is no ReLU."""
+        if layer := self._layer(node, nn.ReLU):
+            return layer.inplace
+        if target in _RELUS:
+            return _RELUS[target] or bool(node.kwargs.get("inplace")) or any(node.args[1:])
+        return None
+
+    def _module(self, node: fx.Node) -> fx.Node:
+        return self.graph.create_node("get_attr", node.target)
+
+    def _emit(
+        self, node: fx.Node, name: str, function: Callable[..., Any], *rest: Any, exposed: bool
+    ) -> None:
+        self.values[node] = self.graph.call_function(function, (self.values[node.all_input_nodes[0]], *rest))
+        self.pending.add(node)
+        self.coverage.fused[name] += 1
+        if exposed:
+            self.exposed.append(node)
+
+    def _copy(self, node: fx.Node) -> None:
+        for earlier in self.exposed:
+            if any(user not in self.values for user in earlier.users):
+                self._tensor(earlier)
+        self.exposed.clear()
+
+        module = self.root.get_submodule(str(node.target)) if node.op == "call_module" else None
+        foreign = node.op == "output" or (
+            module in self.whole and not type(module).__module__.startswith("torch.")
+        )
+        copied = self.graph.node_copy(node, self._laid_out if foreign else self._tensor)
+        if node.op == "call_method" and node.target == "view" and not isinstance(node.args[-1], torch.dtype):
+            copied.target = "reshape"  # A channels-last map has no flat view.
+        self.values[node] = copied
+        if node.op.startswith("call"):
+            self.coverage.left[self._describe(node, module)] += 1
+
+    def _tensor(self, node: fx.Node) -> fx.Node:
+        value = self.values[node]
+        return self.graph.call_function(operators.tensor, (value,)) if node in self.pending else value
+
+    def _laid_out(self, node: fx.Node) -> fx.Node:
+        return self.graph.call_function(laid_out_like, (self._tensor(node), next(iter(self.graph.nodes))))
+
+    def _describe(self, node: fx.Node, module: nn.Module | None) -> str:
+        if module is None:
+            return getattr(node.target, "__name__", str(node.target))
+        if module in self.whole:
+            name = str(node.target).partition(".")[2] or "the whole model"
+            return f"{name}, which {self.whole[module]}"
+        obstacle = operators.obstacle(module)
+        return type(module).__name__ + (f" with {obstacle}" if obstacle else "")

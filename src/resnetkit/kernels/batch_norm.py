@@ -1,0 +1,142 @@
+"""Batch norm's arithmetic per channel: from sums to coefficients, forward and back."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from resnetkit.kernels.launch import address, kernel
+from resnetkit.kernels.simd import doubles, floats
+
+# Rows of a layer's coefficients [4, channels]. Its output is `raw * scale + shift`.
+SCALE, SHIFT, CENTRE, INVERSE_DEVIATION = range(4)
+# Rows of their gradient, which carries these sums over the output's gradient g back to the layer.
+TOTAL, PRODUCTS = range(2)  # sum(g) and sum(g * (raw - centre))
+
+
+def row(table: Tensor, index: int) -> int:
+    return address(table) + index * table.shape[1]
+
+
+def uses_batch(norm: nn.BatchNorm2d | None) -> bool:
+    return norm is not None and (norm.training or norm.running_mean is None)
+
+
+class Fitting(NamedTuple):
+    coefficients: int
+    stride: int
+    channels: int
+    bias: int  # the convolution's
+    sums: int  # float64 [shares, 2, stride], or 0 to use the running statistics
+    shares: int
+    count: int
+    gamma: int = 0
+    beta: int = 0
+    running_mean: int = 0
+    running_variance: int = 0
+    momentum: float = 0.0
+    epsilon: float = 0.0
+
+
+@kernel(Fitting)
+def fitting_kernel(jobs: Any, _: int) -> None:
+    job = jobs[0]
+    out, sums = floats(job.coefficients), doubles(job.sums)
+    means, variances = floats(job.running_mean), floats(job.running_variance)
+    for c in range(job.channels):
+        bias = floats(job.bias)[c] if job.bias else 0.0
+        if job.sums:
+            total = squares = 0.0
+            for share in range(job.shares):
+                total += sums[2 * share * job.stride + c]
+                squares += sums[(2 * share + 1) * job.stride + c]
+            centre = total / job.count
+            variance = abs(squares / job.count - centre * centre)
+            if job.running_mean:
+                means[c] += job.momentum * (centre + bias - means[c])
+                variances[c] += job.momentum * (variance * job.count / (job.count - 1) - variances[c])
+        elif job.running_mean:
+            centre, variance = means[c] - bias, variances[c]
+        else:
+            centre, variance = -bias, 1.0
+        inverse = (variance + job.epsilon) ** -0.5
+        out[SCALE * job.stride + c] = inverse * (floats(job.gamma)[c] if job.gamma else 1.0)
+        beta = floats(job.beta)[c] if job.beta else 0.0
+        out[SHIFT * job.stride + c] = beta - centre * out[SCALE * job.stride + c]
+        out[CENTRE * job.stride + c] = centre
+        out[INVERSE_DEVIATION * job.stride + c] = inverse
+
+
+def fit(
+    raw: Tensor, channels: int, bias: Tensor | None, norm: nn.BatchNorm2d | None, sums: Tensor | None
+) -> Tensor:
+    """The coefficients that apply `bias` and then `norm` to `raw`. Updates the running statistics."""
+    stride = raw.shape[1]
+    coefficients = raw.new_zeros(4, stride)
+    shares, count = 0 if sums is None else len(sums), raw.numel() // stride
+    job: tuple = address(coefficients), stride, channels, address(bias), address(sums), shares, count
+    if norm is not None:
+        momentum, running = 0.0, (norm.running_mean, norm.running_var)
+        if norm.training and not norm.track_running_stats:
+            running = None, None
+        elif norm.training and norm.num_batches_tracked is not None:
+            batches = norm.num_batches_tracked.add_(1)
+            momentum = 1 / int(batches) if norm.momentum is None else norm.momentum
+        job += (*map(address, (norm.weight, norm.bias, *running)), momentum, norm.eps)
+    fitting_kernel(Fitting(*job))
+    return coefficients
+
+
+class Gradients(NamedTuple):
+    """The gradient of `raw` is `g * scale + raw * slope + offset`. The others are of the parameters."""
+
+    slope: Tensor
+    offset: Tensor
+    bias: Tensor
+    gamma: Tensor
+    beta: Tensor
+
+
+class Differentiating(NamedTuple):
+    coefficients: int
+    sums: int
+    out: int  # [5, stride], in the order of `Gradients`
+    stride: int
+    count: int  # 0 if the statistics did not come from the batch
+
+
+@kernel(Differentiating)
+def differentiating_kernel(jobs: Any, _: int) -> None:
+    job = jobs[0]
+    coefficients, sums, out, stride = floats(job.coefficients), floats(job.sums), floats(job.out), job.stride
+    for c in range(stride):
+        scale, inverse = coefficients[SCALE * stride + c], coefficients[INVERSE_DEVIATION * stride + c]
+        total, products = sums[TOTAL * stride + c], sums[PRODUCTS * stride + c]
+        if job.count:
+            out[c] = -scale / job.count * inverse * inverse * products
+            out[stride + c] = -scale / job.count * total - out[c] * coefficients[CENTRE * stride + c]
+        else:
+            out[2 * stride + c] = scale * total
+        out[3 * stride + c] = products * inverse
+        out[4 * stride + c] = total
+
+
+def differentiate(coefficients: Tensor, sums: Tensor | None, channels: int, count: int) -> Gradients:
+    stride = coefficients.shape[1]
+    out = coefficients.new_zeros(len(Gradients._fields), stride)
+    if sums is not None:
+        differentiating_kernel(
+            Differentiating(address(coefficients), address(sums), address(out), stride, count)
+        )
+    return Gradients(*(out if channels == stride else out[:, :channels]).unbind())
+
+
+def new_sums(channels: int) -> Tensor:
+    return torch.zeros(torch.get_num_threads(), 2, channels, dtype=torch.float64, device="cpu")
+
+
+def as_gradient(sums: Tensor) -> Tensor:
+    """The threads' sums, added up and shaped as the gradient of a layer's coefficients."""
+    gradient = sums.new_zeros(4, sums.shape[2], dtype=torch.float32)
+    gradient[:2] = sums.sum(0)
+    return gradient

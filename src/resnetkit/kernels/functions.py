@@ -1,0 +1,255 @@
+"""The kernels as autograd functions.
+
+A layer's output travels as a pair: the `raw` map and the `coefficients` that normalise it. Whoever
+reads the pair applies them, with the residual add and the ReLU. On the way back the reader returns,
+for `raw`, the gradient g of the *normalised* map, and for `coefficients` the two sums over g that
+batch norm needs. The layer that made the pair finishes the gradient as it reads g. Both are linear
+in g, so autograd may add up the returns of several readers. The pair never leaves this package.
+"""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import Function
+
+from resnetkit.kernels import batch_norm
+from resnetkit.kernels.batch_norm import CENTRE, SCALE, SHIFT, row
+from resnetkit.kernels.convolution import NO_SOURCE, convolve
+from resnetkit.kernels.launch import address
+from resnetkit.kernels.maps import Sink, Source
+from resnetkit.kernels.passes import read_into, write_from
+from resnetkit.kernels.planning import Shape, plan
+from resnetkit.kernels.pooling import pool
+from resnetkit.kernels.processor import round_up
+from resnetkit.kernels.schemes import Extent
+
+
+@cache
+def _identity(channels: int) -> Tensor:
+    """Coefficients that change nothing."""
+    coefficients = torch.zeros(4, round_up(channels), dtype=torch.float32, device="cpu")
+    coefficients[SCALE] = 1
+    return coefficients
+
+
+def _new_map(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    return torch.empty(shape, dtype=dtype, device="cpu", memory_format=torch.channels_last)
+
+
+def _dense(gradient: Tensor) -> Tensor:
+    return gradient.contiguous(memory_format=torch.channels_last)
+
+
+def _refuse_double_backward() -> None:
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "An accelerated model has no second derivative: use the original for create_graph=True."
+        )
+
+
+def _source(
+    data: Tensor, scale: int, shift: int, other: Tensor | None, other_scale: int, relu: bool
+) -> Source:
+    _, channels, height, width = data.shape
+    strides = width * channels, channels
+    return Source(address(data), scale, shift, address(other), other_scale, relu, height, width, *strides)
+
+
+def _sink(data: Tensor | None, like: Tensor, sums: Tensor | None, *backward: int) -> Sink:
+    _, channels, height, width = like.shape
+    return Sink(address(data), height, width, channels, address(sums), *backward)
+
+
+class Input(NamedTuple):
+    """`relu?(raw * scale + shift + residual)`, and that map itself once it has been computed."""
+
+    raw: Tensor
+    coefficients: Tensor | None
+    residual: Tensor | None
+    relu: bool
+    computed: Tensor | None = None
+
+    def source(self) -> Source:
+        if self.computed is not None:
+            return Input(self.computed, None, None, False).source()
+        identity = _identity(self.raw.shape[1])
+        table = identity if self.coefficients is None else self.coefficients
+        ones = row(identity, SCALE)
+        return _source(self.raw, row(table, SCALE), row(table, SHIFT), self.residual, ones, self.relu)
+
+    def compute(self) -> Tensor:
+        return read_into(_new_map(*self.raw.shape), self.source())
+
+    def gradient_sink(self, out: Tensor | None, extra: Tensor | None, sums: Tensor | None) -> Sink:
+        gate = self.source() if self.relu else NO_SOURCE
+        centred = (0, 0)
+        if sums is not None and self.coefficients is not None:
+            centred = address(self.raw), row(self.coefficients, CENTRE)
+        return _sink(out, self.raw, sums, True, address(extra), gate.data, gate.scale, gate.shift, *centred)
+
+
+def _input_gradients(ctx: Any, gradient: Tensor | None, sums: Tensor | None) -> tuple[Tensor | None, ...]:
+    """For the first four arguments of a function that reads an `Input`."""
+    for_raw, _, for_residual = (gradient if needed else None for needed in ctx.needs_input_grad[:3])
+    return for_raw, None if sums is None else batch_norm.as_gradient(sums), for_residual, None
+
+
+def _raw_gradient(
+    gradient: Tensor, raw: Tensor | None, coefficients: Tensor | None, sums: Tensor | None, channels: int
+) -> tuple[Source, batch_norm.Gradients]:
+    """Finish the gradient of a pair. `raw` is given if its own statistics normalised it."""
+    table = _identity(gradient.shape[1]) if coefficients is None else coefficients
+    count = 0 if raw is None else raw.numel() // raw.shape[1]
+    found = batch_norm.differentiate(table, sums, channels, count)
+    return _source(
+        gradient, row(table, SCALE), address(found.offset), raw, address(found.slope), False
+    ), found
+
+
+def _wanted(needs: tuple[bool, ...], *gradients: Tensor | None) -> list[Tensor | None]:
+    return [gradient if needed else None for needed, gradient in zip(needs, gradients, strict=False)]
+
+
+class Convolve(Function):
+    """Reads an `Input` and makes a pair. With `keep`, also returns the input as a finished map."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        raw: Tensor,
+        coefficients: Tensor | None,
+        residual: Tensor | None,
+        relu: bool,
+        weight: Tensor,
+        bias: Tensor | None,
+        gamma: Tensor | None,
+        beta: Tensor | None,
+        norm: nn.BatchNorm2d | None,
+        shape: Shape,
+        keep: bool,
+    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        given = Input(raw, coefficients, residual, relu)
+        if keep:
+            given = Input(raw, coefficients, None, relu, given.compute())
+        out = _new_map(shape.images, round_up(shape.outputs), shape.rows.outputs, shape.columns.outputs)
+        sums = batch_norm.new_sums(out.shape[1]) if batch_norm.uses_batch(norm) else None
+        forward = plan(shape, weight.stride(), False, torch.get_num_threads())
+        convolve(forward, given.source(), weight, _sink(out, out, sums))
+        fitted = (
+            None if norm is None and bias is None else batch_norm.fit(out, shape.outputs, bias, norm, sums)
+        )
+
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(
+            raw, coefficients, given.computed, weight, None if sums is None else out, fitted
+        )
+        ctx.relu, ctx.shape, ctx.out_shape = relu, shape, out.shape
+        needs = ctx.needs_input_grad
+        varying = (fitted, sums is not None or any(needs[5:8])), (given.computed, any(needs[:3]))
+        ctx.mark_non_differentiable(
+            *(tensor for tensor, varies in varying if tensor is not None and not varies)
+        )
+        return out, fitted, given.computed
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None, out_sums: Tensor | None, extra: Tensor | None) -> Any:
+        _refuse_double_backward()
+        raw, coefficients, computed, weight, out, fitted = ctx.saved_tensors
+        given, needs, threads = (
+            Input(raw, coefficients, None, ctx.relu, computed),
+            ctx.needs_input_grad,
+            torch.get_num_threads(),
+        )
+        used = gradient is not None
+        gradient = _new_map(*ctx.out_shape).zero_() if gradient is None else _dense(gradient)
+        source, found = _raw_gradient(gradient, out, fitted, out_sums, ctx.shape.outputs)
+
+        for_input = sums = for_weight = None
+        if any(needs[:3]):
+            for_input, extra = _new_map(*raw.shape), None if extra is None else _dense(extra)
+            sums = batch_norm.new_sums(raw.shape[1]) if needs[1] else None
+            sink, partner = (
+                given.gradient_sink(for_input, extra, sums),
+                given.source() if needs[4] else NO_SOURCE,
+            )
+            for_weight = convolve(
+                plan(ctx.shape, weight.stride(), True, threads), source, weight, sink, partner
+            )
+        elif needs[4]:
+            forward = plan(ctx.shape, weight.stride(), False, threads)
+            for_weight = convolve(forward, given.source(), weight, _sink(None, gradient, None), source)
+        for_parameters = _wanted(
+            needs[4:8] if used else (False,) * 4, for_weight, found.bias, found.gamma, found.beta
+        )
+        return *_input_gradients(ctx, for_input, sums), *for_parameters, None, None, None
+
+
+class Normalise(Function):
+    """Makes a pair of a map that is already there."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, raw: Tensor, gamma: Tensor | None, beta: Tensor | None, norm: nn.BatchNorm2d
+    ) -> tuple[Tensor, Tensor]:
+        sums = None
+        if batch_norm.uses_batch(norm):
+            sums = batch_norm.new_sums(raw.shape[1])
+            write_from(raw, _sink(None, raw, sums))
+        fitted = batch_norm.fit(raw, norm.num_features, None, norm, sums)
+        ctx.save_for_backward(None if sums is None else raw, fitted)
+        ctx.channels = norm.num_features
+        return raw.detach(), fitted
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor, sums: Tensor) -> Any:
+        _refuse_double_backward()
+        gradient = _dense(gradient)
+        source, found = _raw_gradient(gradient, *ctx.saved_tensors, sums, ctx.channels)
+        for_raw = read_into(_new_map(*gradient.shape), source) if ctx.needs_input_grad[0] else None
+        return *_wanted(ctx.needs_input_grad, for_raw, found.gamma, found.beta), None
+
+
+class Compute(Function):
+    """Reads an `Input` into a finished map."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, raw: Tensor, coefficients: Tensor | None, residual: Tensor | None, relu: bool
+    ) -> Tensor:
+        out = Input(raw, coefficients, residual, relu).compute()
+        ctx.save_for_backward(raw if ctx.needs_input_grad[1] else None, coefficients, out if relu else None)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        _refuse_double_backward()
+        raw, coefficients, out = ctx.saved_tensors
+        gradient = _dense(gradient)
+        given = Input(gradient if raw is None else raw, coefficients, None, out is not None, out)
+        sums = None if raw is None else batch_norm.new_sums(raw.shape[1])
+        gated = _new_map(*gradient.shape) if given.relu else None
+        if gated is not None or sums is not None:
+            write_from(gradient, given.gradient_sink(gated, None, sums))
+        return _input_gradients(ctx, gradient if gated is None else gated, sums)
+
+
+class Pool(Function):
+    """Picks the raw values that are largest once normalised. The pair's coefficients pass around it."""
+
+    @staticmethod
+    def forward(ctx: Any, raw: Tensor, coefficients: Tensor | None, extents: tuple[Extent, Extent]) -> Tensor:
+        shape = *raw.shape[:2], extents[0].outputs, extents[1].outputs
+        pooled, choices = _new_map(*shape), _new_map(*shape, dtype=torch.uint8)
+        pool(extents, raw, pooled, choices, Input(raw, coefficients, None, False).source().scale)
+        ctx.save_for_backward(choices)
+        ctx.extents, ctx.shape = extents, raw.shape
+        return pooled
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        _refuse_double_backward()
+        full = _new_map(*ctx.shape)
+        pool(ctx.extents, full, _dense(gradient), *ctx.saved_tensors, backward=True)
+        return full, None, None

@@ -1,0 +1,64 @@
+"""Plain passes over a map, for a source or a sink that has no convolution to ride on."""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from resnetkit.kernels.launch import address, kernel, part
+from resnetkit.kernels.maps import Sink, Source, Tile, read_pixel, write_pixel
+
+# Below this many floats, waking a thread costs more than it saves.
+FLOATS_PER_THREAD = 16_384
+
+
+def shares_for(tensor: torch.Tensor) -> int:
+    return max(1, min(torch.get_num_threads(), tensor.numel() // FLOATS_PER_THREAD))
+
+
+class Reading(NamedTuple):
+    source: Source
+    out: int
+    lines: int
+    shares: int
+
+
+@kernel(Reading)
+def reading_kernel(jobs: Any, share: int) -> None:
+    source, out, lines, shares = jobs[0]
+    first, end = part(lines, shares, share)
+    for line in range(first, end):
+        image, y = divmod(line, source.height)
+        for x in range(source.width):
+            at = line * source.row + x * source.pixel
+            read_pixel(source, Tile(image, y, x, 0, source.pixel), out + at, 0)
+
+
+def read_into(out: torch.Tensor, source: Source) -> torch.Tensor:
+    """Compute the whole source. `out` may be its own data."""
+    shares = shares_for(out)
+    reading_kernel(Reading(source, address(out), len(out) * source.height, shares), shares)
+    return out
+
+
+class Writing(NamedTuple):
+    sink: Sink
+    data: int
+    lines: int
+    shares: int
+
+
+@kernel(Writing)
+def writing_kernel(jobs: Any, share: int) -> None:
+    sink, data, lines, shares = jobs[0]
+    first, end = part(lines, shares, share)
+    for line in range(first, end):
+        image, y = divmod(line, sink.height)
+        for x in range(sink.width):
+            at = (line * sink.width + x) * sink.channels
+            write_pixel(sink, Tile(image, y, x, 0, sink.channels), data + at, 0, share)
+
+
+def write_from(data: torch.Tensor, sink: Sink) -> None:
+    """Hand a whole map to the sink."""
+    shares = shares_for(data)
+    writing_kernel(Writing(sink, address(data), len(data) * sink.height, shares), shares)

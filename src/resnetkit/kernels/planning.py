@@ -1,0 +1,192 @@
+"""Chooses a convolution's scheme, its block sizes and each thread's share, from its shape alone."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+
+from resnetkit.kernels.filters import Filters
+from resnetkit.kernels.launch import address
+from resnetkit.kernels.processor import CACHE, LANES, LINE, PANEL, ROWS, round_up
+from resnetkit.kernels.schemes import Axis, Extent, Scheme, schemes
+
+# A panel of weights this deep fills half of a 32 KiB first-level cache.
+DEPTH = 256
+# Floats that a thread may hold as packed weights, and as transformed windows.
+PACKED_LIMIT, WINDOWS_LIMIT = 1_250_000, 1_250_000
+# Each packed weight is fetched from a far cache once a block, so a block has at least this many tiles.
+FEWEST_TILES = 8 * ROWS
+# Below this many cycles, waking a thread costs more than it saves.
+WORTH_A_THREAD = 20_000
+
+
+class Shape(NamedTuple):
+    images: int
+    inputs: int
+    outputs: int
+    rows: Extent
+    columns: Extent
+
+
+class Layout(NamedTuple):
+    """How the work is shared, and how a share's scratch memory is laid out, in floats."""
+
+    tiles: int
+    groups: int  # The tiles are shared among this many threads,
+    splits: int  # and for each group the output channels among this many.
+    block: int  # tiles that are transformed and multiplied together
+    span: int  # output channels whose weights are packed together
+    window_tile: int
+    window_place: int
+    result_tile: int
+    result_place: int
+    results: int  # where each part of the scratch begins; the windows come first
+    packed: int
+    packed_size: int  # The weights' gradient follows them.
+    scratch: int
+    products: int  # int64 [product_count, 5]: offsets of window, weights and result; depth; whether to add
+    product_count: int
+
+
+class Plan(NamedTuple):
+    rows: Axis
+    columns: Axis
+    filters: Filters
+    layout: Layout
+    tables: tuple[torch.Tensor, ...]  # kept alive for the addresses above
+
+
+class _Option(NamedTuple):
+    cycles: float
+    scheme: Scheme
+    groups: int
+    splits: int
+    block: int
+    span: int
+
+
+@lru_cache(maxsize=4096)
+def plan(shape: Shape, strides: tuple[int, ...], backward: bool, threads: int) -> Plan:
+    """`strides` are the weights'. Going `backward`, the kernel's inputs are the layer's outputs."""
+    inputs, outputs = (shape.outputs, shape.inputs) if backward else (shape.inputs, shape.outputs)
+    options = [
+        _option(scheme, shape.images, inputs, round_up(outputs), groups, splits)
+        for scheme in schemes(shape.rows, shape.columns, backward)
+        for splits in range(1, min(threads, -(-outputs // PANEL)) + 1)
+        for groups in {1, min(threads // splits, shape.images * scheme.rows.tiles * scheme.columns.tiles)}
+    ]
+    best = min(options, key=lambda option: option.cycles)
+    scheme = best.scheme
+
+    offsets = _table([row * strides[2] + column * strides[3] for row, column in scheme.taps])
+    packed_tap = _spread(inputs * PANEL) if scheme.winograd else inputs * PANEL
+    channel_strides = (strides[0], strides[1]) if backward else (strides[1], strides[0])
+    filters = Filters(
+        scheme.winograd,
+        inputs,
+        outputs,
+        len(scheme.taps),
+        *channel_strides,
+        address(offsets),
+        packed_tap,
+        _spread(scheme.packed_taps * packed_tap),
+    )
+    layout = _layout(best, shape.images, filters)
+    products = _table(_products(scheme, filters, layout))
+    layout = layout._replace(products=address(products), product_count=len(products))
+    return Plan(scheme.rows, scheme.columns, filters, layout, (offsets, products))
+
+
+def _option(scheme: Scheme, images: int, inputs: int, outputs: int, groups: int, splits: int) -> _Option:
+    """Block sizes for one way to share the work, and a rough count of the slowest thread's cycles."""
+    tiles = -(-images * scheme.rows.tiles * scheme.columns.tiles // groups)
+    width = round_up(-(-outputs // splits), PANEL) if splits > 1 else outputs
+    window, weights = scheme.places_in * round_up(inputs), scheme.packed_taps * inputs
+
+    # With few tiles, all windows are transformed once and the weights pass by in cache-sized spans.
+    # With many, the weights stay packed and the tiles pass by in blocks.
+    stationary = tiles * window <= WINDOWS_LIMIT and tiles < 2 * width
+    span = _even_part(width, (CACHE // 4 if stationary else PACKED_LIMIT) // weights, PANEL)
+    fitting = CACHE // 2 // (window + scheme.places_out * span)
+    block = tiles if stationary else _even_part(tiles, max(fitting, FEWEST_TILES), ROWS)
+
+    moving = 3.0 if scheme.winograd else 2.0  # cycles to read or write one vector of a tile
+    reading = tiles * window * (1 if stationary else -(-width // span))
+    writing = tiles * scheme.places_out * width
+    multiplying = max(tiles, 4) * len(scheme.links) * (inputs + 4) * width / 2
+    packing = (LANES * len(scheme.taps) + 3 * scheme.packed_taps) * inputs * width
+    cycles = (moving * (reading + writing) + multiplying + packing) / LANES
+    return _Option(cycles + WORTH_A_THREAD * (groups * splits > 1), scheme, groups, splits, block, span)
+
+
+def _layout(option: _Option, images: int, filters: Filters) -> Layout:
+    scheme, block = option.scheme, option.block
+    if scheme.winograd:  # [place, tile, channel]: each product reads one compact matrix.
+        window_tile = _spread(round_up(filters.inputs))
+        window_place = _spread(block * window_tile)
+        windows = scheme.places_in * window_place
+    else:  # [tile, place, channel] without gaps, so that neighbouring taps make one deep product.
+        window_tile, window_place = _spread(scheme.places_in * filters.inputs + LANES), filters.inputs
+        windows = block * window_tile
+    result_tile = _spread(option.span)
+    result_place = _spread(block * result_tile)
+    packed = windows + scheme.places_out * result_place
+    packed_size = -(-option.span // PANEL) * filters.packed_panel
+    return Layout(
+        images * scheme.rows.tiles * scheme.columns.tiles,
+        option.groups,
+        option.splits,
+        block,
+        option.span,
+        window_tile,
+        window_place,
+        result_tile,
+        result_place,
+        results=windows,
+        packed=packed,
+        packed_size=packed_size,
+        scratch=packed + 2 * packed_size,
+        products=0,
+        product_count=0,
+    )
+
+
+def _products(scheme: Scheme, filters: Filters, layout: Layout) -> list[list[int]]:
+    """The links as matrix products: joined where they lie side by side, then cut to `DEPTH`."""
+    joined: list[list[int]] = []
+    for link in scheme.links:
+        window, weights = link.seen * layout.window_place, link.tap * filters.packed_tap
+        if joined and joined[-1][:3] == [
+            window - joined[-1][3],
+            weights - joined[-1][3] * PANEL,
+            link.result,
+        ]:
+            joined[-1][3] += filters.inputs
+        else:
+            joined.append([window, weights, link.result, filters.inputs])
+
+    products: list[list[int]] = []
+    unwritten = set(range(scheme.places_out))
+    for window, weights, result, depth in joined:
+        step = _even_part(depth, DEPTH, 1)
+        for k in range(0, depth, step):
+            offsets = [window + k, weights + k * PANEL, result * layout.result_place]
+            products.append([*offsets, min(step, depth - k), result not in unwritten])
+            unwritten.discard(result)
+    # A product of no depth writes the zeros of pixels that a stride skips.
+    return products + [[0, 0, result * layout.result_place, 0, False] for result in unwritten]
+
+
+def _even_part(size: int, limit: int, multiple: int) -> int:
+    """The length of the fewest equal parts of `size` within about `limit`, as a multiple."""
+    parts = -(-size // max(limit // multiple * multiple, multiple))
+    return round_up(-(-size // parts), multiple)
+
+
+def _spread(floats: int) -> int:
+    """The next stride with an odd number of cache lines."""
+    return (-(-floats // LINE) | 1) * LINE
+
+
+def _table(rows: list) -> torch.Tensor:
+    return torch.tensor(rows, dtype=torch.int64, device="cpu")

@@ -1,0 +1,217 @@
+"""Explicit vector code for Numba, written as ordinary Python.
+
+A function marked `@emitted` runs once, while Numba compiles its caller. Its arguments are `Value`s,
+and arithmetic on them emits LLVM instructions. So Python's own loops and lists unroll completely,
+while `loop`, `when` and `cases` become loops and branches in the machine code.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from resnetkit.kernels.processor import LANES
+
+INTEGER, INDEX, FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
+VECTOR = ir.VectorType(FLOAT, LANES)
+DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+BYTES = ir.VectorType(ir.IntType(8), LANES)
+
+# Numba compiles under one global lock, so one builder is current at a time.
+builder: Any = None
+
+
+def _arithmetic(name: str, swapped: bool = False) -> Callable[["Value", Any], "Value"]:
+    def apply(self: "Value", other: Any) -> "Value":
+        operands = (self.like(other), self.ir) if swapped else (self.ir, self.like(other))
+        if isinstance(self.ir.type, ir.VectorType):
+            return Value(getattr(builder, f"f{name}")(*operands, flags=["contract"]))
+        return Value(getattr(builder, name)(*operands))
+
+    return apply
+
+
+def _comparison(sign: str) -> Callable[["Value", Any], "Value"]:
+    def apply(self: "Value", other: Any) -> "Value":
+        compare = builder.fcmp_ordered if isinstance(self.ir.type, ir.VectorType) else builder.icmp_signed
+        return Value(compare(sign, self.ir, self.like(other)))
+
+    return apply
+
+
+class Value:
+    """An integer, a vector of floats or a condition, as it will be when the kernel runs."""
+
+    def __init__(self, value: ir.Value) -> None:
+        self.ir = value
+
+    def like(self, other: Any) -> ir.Value:
+        return other.ir if isinstance(other, Value) else ir.Constant(self.ir.type, other)
+
+    __add__ = __radd__ = _arithmetic("add")
+    __mul__ = __rmul__ = _arithmetic("mul")
+    __sub__, __rsub__ = _arithmetic("sub"), _arithmetic("sub", swapped=True)
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    equals = _comparison("==")
+
+    def __and__(self, other: "Value") -> "Value":
+        return Value(builder.and_(self.ir, other.ir))
+
+    def __or__(self, other: "Value") -> "Value":
+        return Value(builder.or_(self.ir, other.ir))
+
+    def __invert__(self) -> "Value":
+        return Value(builder.not_(self.ir))
+
+
+def constant(number: float, kind: ir.Type = VECTOR) -> Value:
+    return Value(ir.Constant(kind, number))
+
+
+def select(condition: Value, chosen: Value, otherwise: Any) -> Value:
+    return Value(builder.select(condition.ir, chosen.ir, chosen.like(otherwise)))
+
+
+def multiply_add(a: Value, b: Value, c: Value) -> Value:
+    """a * b + c, rounded the same way wherever it stands."""
+    return Value(_call(f"llvm.fmuladd.v{LANES}f32", VECTOR, a.ir, b.ir, c.ir))
+
+
+def widen(vector: Value) -> Value:
+    return Value(builder.fpext(vector.ir, DOUBLES))
+
+
+def as_floats(integer: Value) -> Value:
+    return _splat(builder.sitofp(integer.ir, FLOAT))
+
+
+def _splat(scalar: ir.Value) -> Value:
+    first = builder.insert_element(VECTOR(None), scalar, INDEX(0))
+    return Value(builder.shuffle_vector(first, first, ir.VectorType(INDEX, LANES)(None)))
+
+
+def _call(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+class Memory:
+    """The floats from an address on. `memory[i]` is the vector that starts at float `i`."""
+
+    def __init__(self, address: Value, kind: ir.VectorType = VECTOR) -> None:
+        self.start = builder.inttoptr((address * 4).ir, kind.element.as_pointer())
+        self.kind = kind
+
+    def _element(self, index: Any) -> ir.Value:
+        return builder.gep(self.start, [index.ir if isinstance(index, Value) else INTEGER(index)])
+
+    def __getitem__(self, index: Any) -> Value:
+        vector = builder.load(builder.bitcast(self._element(index), self.kind.as_pointer()), align=1)
+        return Value(builder.uitofp(vector, VECTOR) if self.kind is BYTES else vector)
+
+    def __setitem__(self, index: Any, value: Value) -> None:
+        vector = builder.fptoui(value.ir, BYTES) if self.kind is BYTES else value.ir
+        builder.store(vector, builder.bitcast(self._element(index), self.kind.as_pointer()), align=1)
+
+    def broadcast(self, index: Any) -> Value:
+        return _splat(builder.load(self._element(index)))
+
+    def gather(self, indices: list[Value]) -> Value:
+        vector = VECTOR(None)
+        for lane, index in enumerate(indices):
+            vector = builder.insert_element(vector, builder.load(self._element(index)), INDEX(lane))
+        return Value(vector)
+
+    def scatter(self, indices: list[Value], vector: Value) -> None:
+        """Where indices repeat, the lowest lane wins."""
+        for lane, index in reversed(list(enumerate(indices))):
+            builder.store(builder.extract_element(vector.ir, INDEX(lane)), self._element(index))
+
+    def prefetch(self, index: Any, level: int = 1) -> None:
+        """Start loading a line into the cache of that level. Any address is allowed."""
+        line = builder.bitcast(self._element(index), cgutils.voidptr_t)
+        _call("llvm.prefetch.p0", ir.VoidType(), line, INDEX(0), INDEX(4 - level), INDEX(1))
+
+
+class Variable:
+    """A value that changes inside a loop or a branch. LLVM keeps it in a register."""
+
+    def __init__(self, initial: Value) -> None:
+        self.slot = cgutils.alloca_once(builder, initial.ir.type)
+        self.value = initial
+
+    @property
+    def value(self) -> Value:
+        return Value(builder.load(self.slot))
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        builder.store(value.ir, self.slot)
+
+
+def loop(stop: Value, step: int = 1, start: Value | None = None) -> Iterator[Value]:
+    first = INTEGER(0) if start is None else start.ir
+    with cgutils.for_range_slice(builder, first, stop.ir, INTEGER(step)) as (index, _):
+        yield Value(index)
+
+
+def when(condition: Value) -> AbstractContextManager[None]:
+    return builder.if_then(condition.ir)
+
+
+def cases(condition: Value) -> Iterator[bool]:
+    """Emit the body twice, for when the condition holds and for when it does not."""
+    with builder.if_else(condition.ir) as branches:
+        for holds, branch in zip((True, False), branches, strict=True):
+            with branch:
+                yield holds
+
+
+def emitted(function: Callable[..., None]) -> Any:
+    """Make `function` callable from Numba, with integers and named tuples of integers."""
+
+    def as_values(context: Any, kind: types.Type, value: ir.Value) -> Any:
+        if isinstance(kind, types.BaseNamedTuple):
+            return kind.instance_class(*map(Value, cgutils.unpack_tuple(builder, value)))
+        return Value(context.cast(builder, value, kind, types.intp))
+
+    def emit(context: Any, current: Any, signature: Any, arguments: Any) -> None:
+        global builder
+        builder = current
+        function(*(as_values(context, *pair) for pair in zip(signature.args, arguments, strict=True)))
+
+    def signature_of(_: Any, *kinds: types.Type) -> tuple[Any, Any]:
+        return types.void(*kinds), emit
+
+    parameters = inspect.signature(function).parameters.values()
+    context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    signature_of.__signature__ = inspect.Signature([context, *parameters])  # type: ignore[attr-defined]
+    signature_of.__name__ = function.__name__
+    return intrinsic(signature_of)
+
+
+@emitted
+def call_address(function: Value, first: Value, second: Value) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [INTEGER, INTEGER])
+    builder.call(builder.inttoptr(function.ir, kind.as_pointer()), [first.ir, second.ir])
+
+
+def _pointer(element: types.Type) -> Any:
+    @intrinsic
+    def pointer(_: Any, address: types.Type) -> tuple[Any, Any]:
+        def emit(context: Any, current: Any, signature: Any, arguments: Any) -> ir.Value:
+            kind = context.get_value_type(signature.return_type)
+            return current.inttoptr(current.mul(arguments[0], INTEGER(4)), kind)
+
+        return types.CPointer(element)(types.intp), emit
+
+    return pointer
+
+
+# For scalar code in Numba: `floats(address)[i]`.
+floats, doubles, integers = _pointer(types.float32), _pointer(types.float64), _pointer(types.int64)
