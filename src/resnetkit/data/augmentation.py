@@ -6,7 +6,6 @@ on any device and with any number of processes.
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,9 +28,6 @@ class Augmentation:
     cutout: int = 0  # side of a square that is blanked
     jitter: float = 0.0  # largest relative change of brightness and of contrast
     min_area: float = 1.0  # below 1: a random resized crop that keeps at least this share
-    start_scale: float = 1.0  # below 1: pictures start this small, and grow
-    grow_until: float = 0.5  # the share of the run after which they have their full size
-    size_step: int = 4  # pixels by which they grow
 
     def __post_init__(self) -> None:
         for name, valid in (("flip", ("none", "random", "alternate")), ("padding", ("reflect", "zeros"))):
@@ -39,21 +35,6 @@ class Augmentation:
                 raise unknown(name, getattr(self, name), valid)
         if min(self.translate, self.cutout) < 0 or not 0 <= self.jitter < 1 or not 0 < self.min_area <= 1:
             raise UserError("translate and cutout are 0 or more; jitter and min_area lie between 0 and 1.")
-
-        if not 0 < self.start_scale <= 1 or not 0 < self.grow_until <= 1 or self.size_step < 1:
-            raise UserError("start_scale and grow_until are above 0 and at most 1; size_step is 1 or more.")
-
-    def grown(self, images: torch.Tensor, done: float) -> torch.Tensor:
-        """`images` at their size for a run of which the share `done` is over."""
-        lacking = (1 - self.start_scale) * max(0.0, 1 - done / self.grow_until)
-        if lacking == 0:
-            return images
-        step = self.size_step
-        size = [
-            max(side - step * math.ceil(round(side * lacking / step, 6)), min(side, step))
-            for side in images.shape[2:]
-        ]
-        return functional.interpolate(images, size, mode="bilinear")
 
     def apply(
         self, pictures: torch.Tensor, preprocessing: Preprocessing, mirrored: np.ndarray, draws: np.ndarray
@@ -92,7 +73,7 @@ def _move(pictures: torch.Tensor, shifts: np.ndarray, mirrored: np.ndarray) -> t
     count, height, width, _ = pictures.shape
     rows = _reflected(np.arange(height) + shifts[:, :1], height) + height * np.arange(count)[:, None]
     columns = _reflected(np.arange(width) + shifts[:, 1:], width)
-    columns[mirrored] = columns[mirrored, ::-1]
+    columns[mirrored] = width - 1 - columns[mirrored]
     values = (3 * columns[:, :, None] + np.arange(3)).reshape(count, 1, -1)
     lines = pictures.reshape(count * height, -1).index_select(0, _beside(pictures, rows.ravel()))
     index = _beside(pictures, values).expand(-1, height, -1)

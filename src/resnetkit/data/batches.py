@@ -27,7 +27,6 @@ class Batches:
         augmentation: Augmentation | None = None,
         *,
         batch_size: int,
-        epochs: float = 1,
         seed: int = 0,
         drop_last: bool = True,
         balance: float = 0.0,
@@ -48,7 +47,6 @@ class Batches:
             rank=rank,
             world_size=world_size,
         )
-        self.epochs = epochs
         self.device = torch.device(device)
         self._flipped_first = self.order.random().integers(2, size=len(labels))
         resident = self.device.type != "cpu" and self.pictures.in_memory
@@ -84,8 +82,7 @@ class Batches:
             mirrored = (self._flipped_first[indices] + epoch) % 2 == 1
         else:
             mirrored = draws[:, DRAWS] < (0.5 if self.augmentation.flip == "random" else 0)
-        images = self.augmentation.apply(self._send(pictures), self.preprocessing, mirrored, draws)
-        return self.augmentation.grown(images, (epoch + step / len(self)) / self.epochs), labels
+        return self.augmentation.apply(self._send(pictures), self.preprocessing, mirrored, draws), labels
 
     def _send(self, tensor: torch.Tensor) -> torch.Tensor:
         return _send(tensor, self.device)

@@ -74,20 +74,28 @@ def _is_lost(before: np.ndarray, after: np.ndarray, errors: float) -> bool:
 def _scores(
     plain: torch.Tensor, mirrored: torch.Tensor, labels: torch.Tensor
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Leave-one-out ridge regression: each view's score for its class, above that of other classes."""
+    """Each view's score for its own class, above what pictures of other classes get for it."""
     both = torch.cat([plain, mirrored]).float().cpu()
     both = functional.normalize((both - both.mean(0)) / (both.std(0) + 0.1 * both.std() + 1e-6), dim=1)
     plain, mirrored = both.chunk(2)
-    gram, across = plain @ plain.T + 1, mirrored @ plain.T + 1
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram + RIDGE * torch.eye(len(gram))))
     targets = functional.one_hot(labels).float()
-    weights = inverse @ targets
-    own_part = weights / inverse.diagonal()[:, None]
-    before, after = (
-        kernel @ weights - (kernel * inverse).sum(1, keepdim=True) * own_part for kernel in (gram, across)
-    )
+    before, after = left_out_scores(plain @ plain.T + 1, mirrored @ plain.T + 1, targets)
     others = (before * (1 - targets)).sum(0) / (1 - targets).sum(0).clamp(min=1)
     return ((before - others) * targets).sum(1).numpy(), ((after - others) * targets).sum(1).numpy()
+
+
+def left_out_scores(gram: torch.Tensor, across: torch.Tensor, targets: torch.Tensor) -> list[torch.Tensor]:
+    """Ridge regression without each picture in turn, in closed form: the scores of its two views.
+
+    `gram` holds the products of the pictures' features with each other, and `across` those of the other views
+    with them.
+    """
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram + RIDGE * torch.eye(len(gram))))
+    weights = inverse @ targets
+    own_part = weights / inverse.diagonal()[:, None]
+    return [
+        kernel @ weights - (kernel * inverse).sum(1, keepdim=True) * own_part for kernel in (gram, across)
+    ]
 
 
 def _grey(pictures: np.ndarray) -> torch.Tensor:

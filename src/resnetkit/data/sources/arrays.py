@@ -74,10 +74,8 @@ def plain_labels(name: str, labels: Any, count: int) -> np.ndarray:
 
 
 def is_labelled(labels: np.ndarray) -> np.ndarray:
-    """-1 marks a picture without a label, unless the classes are -1 and 1."""
-    if labels.dtype.kind != "i":
-        return labels != ""
-    return np.ones(len(labels), bool) if set(np.unique(labels)) == {-1, 1} else labels != -1
+    """-1 and empty text mark a picture without a label."""
+    return labels != (-1 if labels.dtype.kind == "i" else "")
 
 
 def _rgb(stacks: list[np.ndarray]) -> np.ndarray:

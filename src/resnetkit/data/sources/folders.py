@@ -59,9 +59,10 @@ def _splits(root: Folder) -> dict[Folder, int]:
     named = {folder: side for folder in root.folders if (side := side_of(folder.path.name)) is not None}
     splits = {folder: side for folder, side in named.items() if folder.folders}
     others = [folder for folder in root.folders if folder not in named]
-    if len(set(named.values())) > 1:
+    plainly_named = all(folder.path.name.lower() in SPLIT_WORDS for folder in splits)
+    if len(set(named.values())) > 1 and (plainly_named or _share_a_class(splits) or not others):
         return splits
-    if not splits or not all(folder.path.name.lower() in SPLIT_WORDS for folder in splits):
+    if not splits or not plainly_named:
         return {}
     if not others:
         [folder, *_] = splits
@@ -73,6 +74,11 @@ def _splits(root: Folder) -> dict[Folder, int]:
             "If it is a split, give that folder. If it is a class, put its pictures directly in it."
         )
     return {}
+
+
+def _share_a_class(splits: dict[Folder, int]) -> bool:
+    names = [inner.path.name for split in splits for inner in _unwrapped(split).folders]
+    return len(set(names)) < len(names)
 
 
 def _unwrapped(split: Folder) -> Folder:

@@ -97,7 +97,9 @@ def _by_side(source: Any) -> dict[int | None, Any]:
 
 
 def _is_pair(part: Any) -> bool:
-    return isinstance(part, tuple) and len(part) == 2 and all(hasattr(half, "__len__") for half in part)
+    if not isinstance(part, tuple | list) or len(part) != 2:
+        return False
+    return all(hasattr(half, "__len__") for half in part) and (isinstance(part, tuple) or _is_stack(part[0]))
 
 
 def _is_stack(images: Any) -> bool:
@@ -111,6 +113,8 @@ def _numpy(values: Any) -> np.ndarray:
 def _as_dataset(part: Any) -> Any:
     if _is_pair(part):
         return Pairs(part[0], _numpy(part[1]))
+    if _is_stack(part):
+        raise UserError("An array alone has no labels. Give (images, labels).")
     if isinstance(part, str | bytes) or not (hasattr(part, "__len__") and hasattr(part, "__getitem__")):
         raise UserError(
             f"Cannot read a {type(part).__name__}. Give a path, (images, labels), or a Dataset with a length."

@@ -88,6 +88,8 @@ def _read(table: Path, side: int | None) -> list[Row]:
                 f"Line {line} of {table} has too many cells. Put quotes round text with {delimiter!r}."
             )
         values = {role: cells[place] if place < len(cells) else "" for role, place in columns.items()}
+        if "\n" in values["file"] + values["label"]:
+            raise UserError(f"Line {line} of {table} opens a quote that does not close on that line.")
         if not values["file"]:
             raise UserError(f"Line {line} of {table} names no file.")
         split = values.get("split")

@@ -1,0 +1,69 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse import coo_array, csgraph
+
+from resnetkit.data import duplicates, open_dataset
+from tests.data.making import arrows, class_folders, encoded, photo
+
+
+def names(groups):
+    return sorted(sorted(copy.path.rpartition("/")[2] for copy in group) for group in groups)
+
+
+@given(st.lists(st.tuples(st.integers(0, 19), st.integers(0, 19)), max_size=25))
+def test_components_are_scipys(edges):
+    pairs = np.array(edges, int).reshape(-1, 2)
+    theirs = csgraph.connected_components(coo_array((np.ones(len(pairs)), pairs.T), (20, 20)))[1]
+    ours = duplicates.components(20, pairs)
+    np.testing.assert_array_equal(ours[:, None] == ours, theirs[:, None] == theirs)
+
+
+def test_copies_conflicts_and_leaks(tmp_path):
+    class_folders(tmp_path, {"train/a": 10, "train/b": 10, "test/a": 2}, (200, 150))
+    photo(0, (200, 150)).resize((90, 68)).save(tmp_path / "train/a/smaller.jpg", quality=70)
+    photo(1, (200, 150)).save(tmp_path / "train/b/misfiled.bmp")
+    photo(2, (200, 150)).save(tmp_path / "test/a/leaked.webp", quality=60)
+    marked = photo(3, (200, 150))
+    marked.paste("white", (50, 50, 62, 62))
+    marked.paste("black", (62, 50, 74, 62))
+    marked.save(tmp_path / "train/b/scratched.png")
+    found = open_dataset(tmp_path).findings()
+    assert names(found.duplicates) == [["0.png", "smaller.jpg"], ["2.png", "leaked.webp"]]
+    assert names(found.conflicts) == [["1.png", "misfiled.bmp"]]
+    assert names(found.leaks) == [["2.png", "leaked.webp"]]
+    assert found.conflicts[0][0].exact and not found.leaks[0][0].exact
+
+
+def test_copies_are_found_among_thousands_with_a_linear_number_of_comparisons(monkeypatch):
+    from resnetkit.data import decode
+
+    originals = [np.asarray(photo(seed, (32, 32))) for seed in range(3000)]
+    saved_again = [
+        np.asarray(decode(encoded(photo(seed, (32, 32)), "JPEG", quality=90))) for seed in range(100)
+    ]
+    compared, compare = [], duplicates._look_the_same
+    monkeypatch.setattr(
+        duplicates, "_look_the_same", lambda *given: compared.append(len(given[1])) or compare(*given)
+    )
+    found = open_dataset((np.stack(originals + saved_again), [0] * 3100)).findings()
+    assert [[copy.index for copy in group] for group in found.duplicates] == [
+        [n, 3000 + n] for n in range(100)
+    ]
+    assert sum(compared) < 3100
+
+
+def test_look_alikes_are_not_copies():
+    found = open_dataset(arrows(500, 32, [1, -1])).findings()
+    assert found.duplicates == found.conflicts == []
+
+
+def test_trashnet_has_its_three_conflicts_and_nothing_else(shared):
+    found = open_dataset(shared / "data" / "trashnet", look_only=True).findings()
+    assert names(found.conflicts) == [
+        ["glass115.jpg", "metal91.jpg"],
+        ["glass176.jpg", "plastic152.jpg"],
+        ["glass389.jpg", "plastic332.jpg"],
+    ]
+    assert (len(found.leaks), found.duplicates) == (2, [])
+    assert [sum(counts.values()) for counts in found.splits.values()] == [1768, 328, 431]

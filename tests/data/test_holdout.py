@@ -1,0 +1,46 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from resnetkit.data import open_dataset
+from resnetkit.data.holdout import hold_out
+from tests.data.making import by_name, class_folders, photo, write_photos
+
+
+def random_lots(count, seed=0):
+    return np.random.default_rng(seed).integers(0, 2**64, count, np.uint64)
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=8), st.integers(0, 100))
+def test_each_class_is_on_both_sides_if_it_can_be(counts, seed):
+    labels = np.repeat(np.arange(len(counts)), counts)
+    held = np.bincount(labels, hold_out(random_lots(len(labels), seed), labels, 0.15))
+    assert all(min(1, count // 2) <= out <= count // 2 for out, count in zip(held, counts, strict=True))
+
+
+def test_the_fraction_and_the_limit():
+    labels = np.repeat([0, 1], [9998, 2])
+    assert abs(hold_out(random_lots(10_000), labels, 0.15).mean() - 0.15) < 0.01
+    assert np.bincount(labels, hold_out(random_lots(10_000), labels, 0.15, 100)).tolist() == [99, 1]
+
+
+def test_photos_keep_their_side_when_others_are_added(tmp_path):
+    class_folders(tmp_path, {"a": 30, "b": 30})
+    before = by_name(open_dataset(tmp_path).with_validation(), tmp_path)
+    write_photos(tmp_path, [f"{name}/0-{n}.png" for name in "abc" for n in range(20)], first_seed=100)
+    for seed in range(30):
+        photo(seed).save(tmp_path / f"a/{seed} again.jpg", quality=85)
+    after = by_name(open_dataset(tmp_path).with_validation(), tmp_path)
+    assert {side for _, side in before.values()} == {"train", "validation"}
+    assert before.items() <= after.items()
+    assert all(after[f"a/{seed} again.jpg"] == after[f"a/{seed}.png"] for seed in range(30))
+
+
+@given(st.integers(2, 12))
+def test_a_group_stays_on_one_side_even_across_classes(tmp_path_factory, patients):
+    folder = write_photos(tmp_path_factory.mktemp("data"), [f"{n}.png" for n in range(24)], (16, 16))
+    rows = [f"{n}.png,{'ab'[n // 12]},patient {n % patients}\n" for n in range(24)]
+    (folder / "labels.csv").write_text("file,label,group\n" + "".join(rows))
+    sides = by_name(open_dataset(folder / "labels.csv").with_validation(), folder)
+    assert len({(n % patients, sides[f"{n}.png"][1]) for n in range(24)}) == patients
+    assert len(set(sides.values())) == 4
