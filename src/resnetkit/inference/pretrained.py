@@ -41,6 +41,14 @@ _NAMES_REPOSITORY = "microsoft/resnet-50"  # timm's repositories lack the class 
 
 # Other timm ResNets (blur pooling, for one) can have these very tensors and compute something else.
 _TIMM_RESNET = re.compile(r"(wide_)?resnex?t\d+[bcds]?(_\d+x\d+d|_2)?")
+_TIMM_HARMLESS = {
+    "num_classes",
+    "in_chans",
+    "zero_init_last",
+    "drop_rate",
+    "drop_path_rate",
+    "drop_block_rate",
+}
 _PILLOW_FILTERS = {2: "bilinear", 3: "bicubic"}
 
 
@@ -98,7 +106,9 @@ def _timm(repository: str, config: dict[str, Any], _: Progress) -> Reading:
         raise UserError(
             f"{repository} is a {config['architecture']}, which is not among resnetkit's ResNets."
         )
-    if changed := set(config.get("model_args", {})) - {"num_classes", "in_chans"}:
+    arguments = {"global_pool": config.get("global_pool", "avg"), **config.get("model_args", {})}
+    changed = {key for key, value in arguments.items() if (key, value) != ("global_pool", "avg")}
+    if changed := changed - _TIMM_HARMLESS:
         raise UserError(f"{repository} changes {', '.join(sorted(changed))}, which resnetkit cannot follow.")
     settings = config.get("pretrained_cfg", config)
     if (mode := settings.get("crop_mode", "center")) != "center":

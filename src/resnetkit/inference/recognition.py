@@ -19,13 +19,17 @@ def recognise(
 ) -> tuple[Architecture, list[str]]:
     """The architecture, and what had to be assumed because no tensor shows it.
 
-    With a `name`, only the stem, shortcut and head are read from the tensors. `options` overrule both.
+    With a `name`, only what the name leaves open is read from the tensors: the head, a 7x7 or 3x3 stem, and
+    shortcut A, B or C. `options` overrule both.
     """
     shapes = _Shapes(tensors, source)
     ends = _stem(shapes) | {"num_classes": shapes.of("fc.weight", 2)[0]}
     if name is not None:
-        named = architecture(name)
-        ends |= {"shortcut": _shortcut(shapes) if named.stem != "whitening" else named.shortcut}
+        named, shortcut = architecture(name), _shortcut(shapes)
+        if {named.stem, ends["stem"]} - {"imagenet", "small"}:
+            ends["stem"] = named.stem
+        if "D" not in (named.shortcut, shortcut) and named.stem != "whitening":
+            ends["shortcut"] = shortcut
         found = architecture(name, **ends | options)
     else:
         found = validated(Architecture, ends | _stages(shapes) | options, "model setting")
@@ -100,8 +104,11 @@ def _shortcut(shapes: _Shapes) -> str:
     if all(name.endswith(".downsample.1.weight") for name in projections):
         return "D"
     blocks = sum(name.endswith(".conv1.weight") for name in shapes.tensors)
-    first_only = all(re.match(r"layer\d\.0\.", name) for name in projections)
-    return "C" if len(projections) == blocks and not first_only else "B"
+    keeps_shape = [
+        name for name in projections if name.startswith("layer1.") and len({*shapes.of(name)[:2]}) == 1
+    ]
+    later = [name for name in projections if not re.match(r"layer\d\.0\.", name)]
+    return "C" if len(projections) == blocks and (keeps_shape or later) else "B"
 
 
 def _assumptions(found: Architecture, stated: set[str]) -> list[str]:

@@ -34,7 +34,10 @@ def summarise(architecture: Architecture, image_size: int | None = None) -> Summ
     """Follow an empty batch through the network, which gives every shape and computes nothing."""
     side = image_size or architecture.image_size
     shape = (architecture.in_channels, side, side)
-    network = assemble(architecture).eval()
+    with torch.device("meta"):
+        network = assemble(architecture).eval()
+    untouched = {name: torch.empty(t.shape, dtype=t.dtype) for name, t in network.state_dict().items()}
+    network.load_state_dict(untouched, assign=True)
     ran: list[tuple[nn.Module, int]] = []
     for module in network.modules():
         module.register_forward_hook(lambda layer, _, output: ran.append((layer, _cost(layer, output))))

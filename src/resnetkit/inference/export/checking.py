@@ -42,13 +42,19 @@ class Runtime:
 
 
 def check(
-    model: onnx.ModelProto, classifier: Classifier, thresholds: Thresholds, real: Iterable[np.ndarray] = ()
+    network: onnx.ModelProto,
+    whole: onnx.ModelProto,
+    classifier: Classifier,
+    thresholds: Thresholds,
+    real: Iterable[np.ndarray] = (),
 ) -> float:
     """The largest difference in a probability, or an error if it is too large.
 
-    The batches are made-up pictures of several shapes and counts, and then the `real` ones.
+    `network` gets the very pixels that the classifier gets, and `whole` resizes for itself. The batches are
+    made-up pictures of several shapes and counts, and then the `real` ones.
     """
-    runtime, judge = Runtime(model), Judge(classifier.calibration, thresholds)
+    run_network, run_whole = Runtime(network), Runtime(whole)
+    judge = Judge(classifier.calibration, thresholds)
     height, width = classifier.preprocessing.size
     shapes = [(3, height, width), (1, 2 * height + 1, 3 * width), (2, height + 9, max(width - 5, 1))]
     worst = 0.0
@@ -61,8 +67,8 @@ def check(
         expected = verdict.probabilities.numpy()
         if not np.isfinite(expected).all():
             raise UserError("The model's own answers are not finite numbers, so nothing was written.")
-        same_pixels, unsure = runtime(resized)
-        found, _ = runtime(pictures)
+        same_pixels, unsure = run_network(resized)
+        found, _ = run_whole(pictures)
         difference = float(np.abs(found - expected).max())
         logarithms = np.log(np.maximum([same_pixels, expected], SMALLEST_PROBABILITY))
         if not (

@@ -24,6 +24,7 @@ INPUT, RESIZED, OUTPUTS = "images", "resized", ("probabilities", "unsure")
 
 # Pillow's filters in ONNX's terms.
 _FILTERS = {"bilinear": 'mode = "linear"', "bicubic": 'mode = "cubic", cubic_coeff_a = -0.5'}
+_STRETCH = "scaled_size = Identity (size)", "fitted = Identity (scaled)"
 
 
 class _Deployed(nn.Module):
@@ -90,42 +91,49 @@ def finished(network: onnx.ModelProto, classifier: Classifier, thresholds: Thres
 def _resizing(preprocessing: Preprocessing) -> onnx.ModelProto:
     """`Preprocessing.resize` in ONNX's own syntax, for a height and width that are known only at run time."""
     height, width = preprocessing.size
-    resize = (
-        f"Resize <{_FILTERS[preprocessing.interpolation]}, antialias = 1, exclude_outside = 1, axes = [2, 3]>"
-    )
-    steps = f"fitted = {resize} (planes, , , size)"
-    if preprocessing.fit == "crop":
-        # Scale so that the picture just covers `cover`, rounding down as integers do, and cut out the centre.
-        cover_height, cover_width = (int(side / preprocessing.crop_fraction) for side in preprocessing.size)
-        steps = f"""
-            cover = Constant <value_ints = [{cover_height}, {cover_width}]> ()
-            given = Shape <start = 2> (planes)
-            swap = Constant <value_ints = [1, 0]> ()
-            other_cover = Gather (cover, swap)
-            other_given = Gather (given, swap)
-            product = Mul (other_cover, given)
-            in_proportion = Div (product, other_given)
-            scaled_size = Max (cover, in_proportion)
-            scaled = {resize} (planes, , , scaled_size)
-            spare = Sub (scaled_size, size)
-            spare_float = Cast <to = 1> (spare)
-            half = Constant <value_float = 0.5> ()
-            margin = Mul (spare_float, half)
-            whole_margin = {"Round" if preprocessing.crop_rounding == "nearest" else "Floor"} (margin)
-            start = Cast <to = 7> (whole_margin)
-            end = Add (start, size)
-            axes = Constant <value_ints = [2, 3]> ()
-            fitted = Slice (scaled, start, end, axes)
-        """
+    before, after = _STRETCH if preprocessing.fit == "stretch" else _crop(preprocessing)
+    resize = f"Resize <{_FILTERS[preprocessing.interpolation]}, antialias = 1, exclude_outside = 1>"
     return onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["": {OPSET}]>
         resizing (uint8[batch, height, width, 3] {INPUT}) => (uint8[batch, {height}, {width}, 3] {RESIZED}) {{
             size = Constant <value_ints = [{height}, {width}]> ()
             planes = Transpose <perm = [0, 3, 1, 2]> ({INPUT})
-            {steps}
+            {before}
+            leading = Shape <end = 2> (planes)
+            scaled_shape = Concat <axis = 0> (leading, scaled_size)
+            scaled = {resize} (planes, , , scaled_shape)
+            {after}
             {RESIZED} = Transpose <perm = [0, 2, 3, 1]> (fitted)
         }}
     """)
+
+
+def _crop(preprocessing: Preprocessing) -> tuple[str, str]:
+    """The steps to the smallest size of the picture's shape that covers the crop, and those to its centre."""
+    cover_height, cover_width = (int(side / preprocessing.crop_fraction) for side in preprocessing.size)
+    before = f"""
+        cover = Constant <value_ints = [{cover_height}, {cover_width}]> ()
+        cover_swapped = Constant <value_ints = [{cover_width}, {cover_height}]> ()
+        given_height = Shape <start = 1, end = 2> ({INPUT})
+        given_width = Shape <start = 2, end = 3> ({INPUT})
+        given = Concat <axis = 0> (given_height, given_width)
+        given_swapped = Concat <axis = 0> (given_width, given_height)
+        product = Mul (cover_swapped, given)
+        in_proportion = Div (product, given_swapped)
+        scaled_size = Max (cover, in_proportion)
+    """
+    after = f"""
+        spare = Sub (scaled_size, size)
+        spare_float = Cast <to = 1> (spare)
+        half = Constant <value_float = 0.5> ()
+        margin = Mul (spare_float, half)
+        whole_margin = {"Round" if preprocessing.crop_rounding == "nearest" else "Floor"} (margin)
+        start = Cast <to = 7> (whole_margin)
+        end = Add (start, size)
+        axes = Constant <value_ints = [2, 3]> ()
+        fitted = Slice (scaled, start, end, axes)
+    """
+    return before, after
 
 
 @contextmanager

@@ -1,0 +1,62 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from resnetkit import UserError
+from resnetkit.inference import Calibration, Thresholds, calibrate, evaluate
+from resnetkit.inference.calibration import fit_temperature
+from tests.inference.toys import SIDE, squares
+
+
+@given(st.floats(0.2, 5), st.integers(2, 12))
+def test_the_temperature_that_spoiled_honest_logits_is_found(temperature, classes):
+    generator = torch.Generator().manual_seed(0)
+    honest = 2 * torch.randn(6000, classes, generator=generator)
+    labels = torch.multinomial(honest.softmax(1), 1, generator=generator)[:, 0]
+    assert fit_temperature(honest * temperature, labels) == pytest.approx(temperature, rel=0.07)
+
+
+def test_a_few_right_answers_do_not_make_a_model_certain():
+    logits, labels = torch.tensor([[1.0, 0.0]] * 8), torch.zeros(8, dtype=torch.long)
+    assert (logits / fit_temperature(logits, labels)).softmax(1)[0, 0] == pytest.approx(0.9, abs=1e-3)
+
+
+@pytest.mark.parametrize("count", [5, 19, 60, 400])
+def test_no_more_familiar_pictures_are_flagged_than_asked(count):
+    draws = torch.randn(500, count + 20, generator=torch.Generator().manual_seed(0))
+    limits = [Calibration(1.0, draws, row[:count]).least_likeness(Thresholds()) for row in draws]
+    assert 0.01 < (draws[:, count:] < torch.tensor(limits)[:, None]).float().mean() < 0.065
+
+
+def test_unsure_of_strange_pictures_and_not_of_its_own(classifier):
+    own = classifier.predict(squares(200, 11)[0])
+    noise = np.random.default_rng(0).integers(0, 256, (20, SIDE, SIDE, 3), np.uint8)
+    assert np.mean([answer.unsure for answer in own]) < 0.15
+    assert {answer.reason for answer in classifier.predict(noise)} == {"unfamiliar"}
+
+
+def test_thresholds_can_be_set(classifier):
+    grey = np.full((SIDE, SIDE, 3), 110, np.uint8)
+    assert not classifier.predict(grey, threshold=0, familiarity=0)[0].unsure
+    assert classifier.predict(grey, threshold=1, familiarity=0)[0].reason == "ambiguous"
+    with pytest.raises(UserError, match="between 0 and 1"):
+        classifier.predict(grey, threshold=60)
+
+
+@pytest.mark.parametrize("count", [1, 2, 90])
+def test_calibration_changes_confidence_and_no_label(classifier, dataset, count):
+    raw, validation = replace(classifier, calibration=None), dataset.splits["validation"].subset(slice(count))
+    calibrated, found = calibrate(raw, validation, dataset.train)
+    assert found.calibrated and found.total == count
+    assert (found.predicted == evaluate(raw, validation).predicted).all()
+    assert found.confidence == pytest.approx(evaluate(calibrated, validation).confidence)
+    assert len(calibrated.calibration.references) >= 64
+
+
+def test_training_pictures_never_calibrate(classifier, dataset):
+    calibrated, _ = calibrate(replace(classifier, calibration=None), dataset.train)
+    assert calibrated.calibration is None
