@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import nn
 
 from resnetkit.inference import loading
@@ -9,6 +10,7 @@ from resnetkit.inference.classifier import Classifier
 from resnetkit.models import Network
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.progress import Progress
+from resnetkit.support.threads import thread_quota
 from resnetkit.training.devices import choose_device
 
 Model = Classifier | loading.Source
@@ -21,6 +23,7 @@ def load(
 
     To restore a module of your own, pass it as `model`: it gets the weights, and stays on its device.
     """
+    torch.set_num_threads(min(torch.get_num_threads(), thread_quota()))
     if isinstance(source, Classifier):
         return source
     place = None if model is not None and device == "auto" else choose_device(device)

@@ -40,6 +40,10 @@ class Classifier:
     calibration: Calibration | None = field(default=None, repr=False)
     fingerprints: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)  # uint64, by split
 
+    def __post_init__(self) -> None:
+        if type(self.network).__module__.startswith("resnetkit.acceleration"):  # importing that takes a while
+            object.__setattr__(self, "network", self.network.original)
+
     @cached_property
     def scorer(self) -> Scorer:
         return Scorer(self.network, self.preprocessing, self.views)

@@ -1,5 +1,6 @@
 """Runs a network on pictures. Everything that inference knows of a picture comes from this one pass."""
 
+import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from resnetkit.support.progress import SILENT, Progress
 
 BATCH_PIXELS = 16 * 224 * 224
 MAX_BATCH = 256
+WORTH_ACCELERATING = 24 * 224 * 224  # pixels; for fewer, importing Numba takes longer than it saves
 
 # One batch at a time: each takes every core anyway, and a network's modes and hooks are shared state.
 _TURN = threading.RLock()
@@ -72,7 +74,7 @@ class Scorer(nn.Module):
         # A subclass with a forward of its own may be more than its stages.
         self.ours = isinstance(network, Network) and type(network).forward is Network.forward
         self.body = _Parts(network) if isinstance(network, Network) and self.ours else network
-        self.accelerated = False
+        self.pixels_so_far = 0
 
     @property
     def batch_size(self) -> int:
@@ -80,7 +82,13 @@ class Scorer(nn.Module):
         return max(min(BATCH_PIXELS // (height * width), MAX_BATCH) // self.views.count, 1)
 
     def expect(self, count: int, progress: Progress = SILENT) -> None:
-        """Get ready for `count` pictures."""
+        """Get ready for `count` more pictures: move to the fast kernels once that is worth loading them."""
+        with _TURN:
+            self.pixels_so_far += count * self.views.count * math.prod(self.preprocessing.size)
+            if self.pixels_so_far >= WORTH_ACCELERATING and device_of(self.network).type == "cpu":
+                from resnetkit.acceleration import accelerate
+
+                self.body = accelerate(self.body, progress)
 
     def forward(self, pictures: Tensor) -> Scores:
         views = self.views.of(self.preprocessing.normalise(pictures))
