@@ -19,7 +19,7 @@ def write_results(job: Job, classifier: Classifier, started: float) -> None:
     outcome.classifier.save(folder.model)
     score = outcome.result
 
-    final = {}
+    final: dict[str, float] = {}
     for name, one in outcome.scores.items():
         final |= {f"{name}_accuracy": one.accuracy, f"{name}_loss": one.loss}
     records = [*job.records[:-1], job.records[-1] | final] if job.records else []

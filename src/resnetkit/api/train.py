@@ -15,7 +15,7 @@ from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.training.config import OWN_MODULE, Typed, flatten, over_config, read_config
 from resnetkit.training.folders import RunFolder, new_run
-from resnetkit.training.stopping import Stopped, on_signals, stop_now
+from resnetkit.training.stopping import LostContact, Stopped, on_signals, stop_now
 from resnetkit.training.world import World, join_world
 
 if TYPE_CHECKING:
@@ -165,7 +165,10 @@ class _Inputs:
 def _carry_out(
     inputs: _Inputs, typed: Typed, folder: RunFolder, world: World, progress: Progress, started: float
 ) -> Run:
-    with _advising(folder, in_python=inputs.data is not None or inputs.module is not None):
+    with (
+        _advising(folder, in_python=inputs.data is not None or inputs.module is not None),
+        world.in_contact(),
+    ):
         from resnetkit.api.results import write_results
         from resnetkit.training.plans import plan
         from resnetkit.training.runs import train_model
@@ -187,7 +190,8 @@ def _advising(folder: RunFolder, in_python: bool) -> Iterator[None]:
     except Stopped as stop:
         raise Stopped(f"{stop}\nTo go on, run: {how}", stop.number) from None
     except UserError as error:
-        if not (isinstance(error.__cause__, OSError) and folder.checkpoint.exists()):
+        passing = isinstance(error, LostContact) or isinstance(error.__cause__, OSError)
+        if not (passing and folder.checkpoint.exists()):
             raise
         raise type(error)(
             f"{error}\nThe last checkpoint is whole. Once that is mended, run: {how}"

@@ -64,6 +64,8 @@ def parse_assignments(assignments: Iterable[str]) -> list[tuple[str, Any]]:
 
 
 def _value_of(text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
     for source in (text, f"[{text}]"):
         with suppress(tomllib.TOMLDecodeError):
             return tomllib.loads(f"value = {source}")["value"]
@@ -88,6 +90,8 @@ def _leaves(pairs: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
             for table in tables:
                 if table not in TABLES:
                     raise unknown("group of settings", table, TABLES)
+            if plain(value) is None:
+                raise UserError(f"Wrong setting {name} = {value}: it must be finite.")
             yield (tables[-1] if tables and name == "name" else name), plain(value)
 
 

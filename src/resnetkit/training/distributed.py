@@ -52,6 +52,15 @@ class Group(World):
     def wrap(self, module: nn.Module, *, skips_parameters: bool = False) -> nn.Module:
         return nn.parallel.DistributedDataParallel(module, find_unused_parameters=skips_parameters)
 
+    @contextmanager
+    def in_contact(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            if isinstance(error, dist.DistError) or "gloo" in str(error):  # Gloo's have no class of their own
+                raise LostContact("Another process of this run stopped, or cannot be reached.") from error
+            raise
+
 
 @contextmanager
 def join_group() -> Iterator[Group]:
@@ -61,11 +70,9 @@ def join_group() -> Iterator[Group]:
         with_gpus = torch.cuda.is_available() and dist.is_nccl_available()
         dist.init_process_group("cpu:gloo,cuda:nccl" if with_gpus else "gloo", timeout=PATIENCE)
     try:
-        yield Group(dist.get_rank(), dist.get_world_size(), int(os.environ.get("LOCAL_RANK", "0")))
-    except RuntimeError as error:
-        if isinstance(error, dist.DistError) or "gloo" in str(error):  # Gloo's have no class of their own
-            raise LostContact("Another process of this run stopped, or cannot be reached.") from error
-        raise
+        group = Group(dist.get_rank(), dist.get_world_size(), int(os.environ.get("LOCAL_RANK", "0")))
+        with group.in_contact():
+            yield group
     finally:
         if ours:
             dist.destroy_process_group()

@@ -14,6 +14,7 @@ from resnetkit.support.errors import UserError
 from resnetkit.training.config import Typed
 from resnetkit.training.job import Job
 from resnetkit.training.loop import Validate
+from resnetkit.training.trimming import live_taps, may_trim, trimmed
 from resnetkit.training.whitening import fit_whitening
 
 WHITENING_PIXELS = 500_000
@@ -52,8 +53,11 @@ def train_from_scratch(job: Job) -> Classifier:
         fit_whitening(network.whiten, images, recipe.whitening_epsilon)
 
     classifier = Classifier(network, design, dataset.classes, preprocessing, recipe.views)
-    batches, fast = job.batches(preprocessing), job.fast(network)
-    job.trainer(network).fit(fast, batches, recipe, validate=watcher(classifier, dataset))
+    batches = job.batches(preprocessing)
+    example = torch.zeros(1, 3, *recipe.size, device=job.device)
+    with trimmed(live_taps(network, example) if design and may_trim(recipe) else {}):
+        fast = job.fast(network)
+        job.trainer(network).fit(fast, batches, recipe, validate=watcher(classifier, dataset))
     return classifier
 
 

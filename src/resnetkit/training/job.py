@@ -58,6 +58,10 @@ class Job:
     def seed(self) -> int:
         return self.settings.seed
 
+    @property
+    def on_kernels(self) -> bool:
+        return self.settings.accelerate and self.device.type == "cpu" and self.settings.precision == "float32"
+
     def note(self, text: str) -> None:
         """Say something now, and again in the report."""
         if text not in self.notes:
@@ -78,8 +82,19 @@ class Job:
 
     def fast(self, module: nn.Module) -> nn.Module:
         """`module` on the best path for the device. It shares the module's parameters."""
-        self.note(f"Path: stock PyTorch operators on {self._hardware()}.")
-        return module
+        if not self.on_kernels:
+            self.note(f"Path: stock PyTorch operators on {self._hardware()}.")
+            return module
+        from resnetkit.acceleration import accelerate  # loads Numba
+
+        fast = accelerate(module, self.progress)
+        if fast.summary().startswith("On the kernels: nothing"):
+            self.note(f"Path: stock PyTorch operators on {self._hardware()}. {fast.summary()}")
+        else:
+            self.note(f"Path: fast kernels on {self._hardware()}.")
+            if self.module is not None:
+                self.note(fast.summary())
+        return fast
 
     def batches(self, preprocessing: Preprocessing) -> Batches:
         """This process's share of the training batches, as the recipe describes them."""
@@ -155,7 +170,7 @@ class Job:
         machine = {
             "hardware": self._hardware(),
             "processor": f"{platform.machine()} {torch.cpu.get_capabilities().get('cpu_name', '')}",
-            "accelerate": self.settings.accelerate,
+            "kernels": self.on_kernels,
             "versions": f"resnetkit {version('resnetkit')}, PyTorch {torch.__version__}",
         }
         return {"data": self.dataset.digest, "settings": fixed, "machine": self.world.share(lambda: machine)}

@@ -61,8 +61,11 @@ class Group:
 
 class SGD(Group):
     def step(self, lr_scale: float, overflowed: Tensor | None) -> None:
+        parameters, gradients, momenta = self.with_gradients()
         sgd(
-            *self.with_gradients(),  # type: ignore[arg-type]
+            parameters,
+            gradients,
+            list(momenta),
             fused=True,
             found_inf=overflowed,
             lr=self.lr * lr_scale,

@@ -17,6 +17,7 @@ from resnetkit.support.validation import validated
 from resnetkit.training import recipes
 from resnetkit.training.config import OWN_MODULE, Typed
 from resnetkit.training.devices import choose_device, default_precision
+from resnetkit.training.finetune import Finetune, describe_start, finetune, run_finetune
 from resnetkit.training.folders import RunFolder
 from resnetkit.training.from_scratch import describe_model, train_from_scratch
 from resnetkit.training.job import Job, RunSettings
@@ -41,6 +42,7 @@ class Method:
 METHODS = {
     "quick": Method(recipes.quick, "resnet-quick", recipes.quick_model),
     "accurate": Method(recipes.accurate, "resnet-quick", lambda _: {"widths": (64, 256, 256)}),
+    "finetune": Method(finetune, "resnet50", kind=Finetune, describe=describe_start, run=run_finetune),
     "scratch": Method(recipes.scratch, "resnet18", lambda _: {"zero_init_residual": True}),
     "tutorial": Method(
         recipes.tutorial, "resnet18", lambda _: {"stem": "imagenet", "init": "default"}, published=True

@@ -29,7 +29,7 @@ class Stepper:
         settings: Optimisation,
         precision: Precision,
         lr_scales: Mapping[Any, float],
-        class_weights: Tensor | None,
+        class_weights: Tensor | None = None,
     ) -> None:
         self.device = next(module.parameters()).device
         self.module, self.settings, self.precision = module, settings, precision

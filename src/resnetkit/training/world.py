@@ -43,6 +43,10 @@ class World:
         """`module`, with its gradients averaged over the processes."""
         return module
 
+    def in_contact(self) -> AbstractContextManager[None]:
+        """A block in which the death of another process raises `LostContact`."""
+        return nullcontext()
+
 
 ALONE = World()
 
