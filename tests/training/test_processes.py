@@ -14,7 +14,7 @@ import pytest
 from tests.training.helpers import TINY_OPTIONS, blobs, records_of, same_model, start, status_of, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and POSIX signals")
-OPTIONS = (*TINY_OPTIONS, "--epochs", 16, "--device", "cpu", "--set", "checkpoint_seconds=0")
+OPTIONS = (*TINY_OPTIONS, "--epochs", 10, "--device", "cpu", "--set", "checkpoint_seconds=0")
 
 
 def rows(run):

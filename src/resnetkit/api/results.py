@@ -38,7 +38,7 @@ def write_results(job: Job, classifier: Classifier, started: float) -> None:
         settings=job.config(),
         notes=job.notes,
         seconds=seconds(),
-        suspects=[(splits[name], one) for name, one in outcome.scores.items()],
+        suspects=[*job.suspects, *((splits[name], one) for name, one in outcome.scores.items())],
     )
     names = ("classes", "split", "accuracy", "balanced_accuracy", "one_view_accuracy", "correct", "total")
     result = {name: getattr(score, name) for name in names}

@@ -9,7 +9,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from resnetkit.data import Batches, Dataset, Preprocessing
+from resnetkit.data import Batches, Dataset, Preprocessing, Split
+from resnetkit.inference import Evaluation
 from resnetkit.support.errors import UserError
 from resnetkit.support.plain import plain
 from resnetkit.support.progress import Progress
@@ -52,6 +53,7 @@ class Job:
     progress: Progress
     notes: list[str] = field(default_factory=list)  # for the report
     records: list[Record] = field(default_factory=list)
+    suspects: list[tuple[Split, Evaluation]] = field(default_factory=list)  # more to search for wrong labels
     earlier_seconds: float = 0.0  # of training, before this process
 
     @property
