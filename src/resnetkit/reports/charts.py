@@ -11,7 +11,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from resnetkit.reports.pictures import data_uri
@@ -46,7 +46,7 @@ STYLE = {
 WIDTH, PLOT_HEIGHT, LEGEND_ROW = 5.0, 2.35, 0.2  # inches
 LEFT, RIGHT, TOP, BOTTOM = 0.72, 0.18, 0.42, 0.52
 
-Scale = Literal["linear", "count", "percent", "log", "powers"]  # "powers": the values are logarithms
+Scale = Literal["linear", "count", "percent", "powers"]  # "powers": the values are logarithms
 
 
 @dataclass(frozen=True)
@@ -100,8 +100,6 @@ class Chart:
         figure.text(0.03, 1 - 0.24 / height, self.title, fontsize=10.5, fontweight="bold")
         for series in self.series:
             _draw(axes, series)
-        if self.y.scale == "log":
-            axes.set_yscale("log")
         axes.set(xlim=self.x.limits, ylim=self.y.limits)
         _label(axes.xaxis, self.x)
         _label(axes.yaxis, self.y)
@@ -129,7 +127,7 @@ def _draw(axes: Axes, series: Series) -> None:
         linewidth=1.6,
         linestyle={"dashed": "--", "dotted": ":", "marks": "none"}.get(series.kind, "-"),
         marker="o" if series.kind in ("points", "marks") or len(x) == 1 else "",
-        markersize=6 if series.kind == "marks" else 3.5,
+        markersize=5.5 if series.kind == "marks" else 3.5,
     )
     if series.band is not None:
         axes.fill_between(x, *series.band, color=series.colour, alpha=0.16, linewidth=0)
@@ -137,10 +135,6 @@ def _draw(axes: Axes, series: Series) -> None:
 
 def _label(ticks: Any, axis: Axis) -> None:
     ticks.set_label_text(axis.label)
-    if axis.scale == "log":
-        ticks.set_major_formatter(lambda value, _: f"{value:g}")
-        ticks.set_minor_locator(NullLocator())
-        return
     whole = axis.scale in ("count", "powers")
     ticks.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole))
     if axis.scale == "percent":

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 import xxhash
 
+from resnetkit.acceleration import accelerate
 from resnetkit.data import Batches, Dataset
 from resnetkit.inference import Classifier
 from resnetkit.models import Architecture, Network, architecture, build
@@ -120,7 +121,7 @@ class Nursery:
         return run
 
     def _train(self, network: Network, design: Architecture, seed: int, checkpoint: Checkpoint) -> Run:
-        fast = network
+        fast = accelerate(network, self.progress)
         records = Trainer(network, seed=seed, checkpoint=checkpoint, progress=self.progress).fit(
             fast,
             self._batches(self.train, seed),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import nn
 
+from resnetkit.acceleration import accelerate
 from resnetkit.studies.sample import Origin, Sample, Subject
 from resnetkit.studies.settings import LesionSettings
 from resnetkit.studies.surgery import delete_blocks, keeps_shape, reorder_blocks, swappable
@@ -76,12 +77,12 @@ def study_lesion(
     plain_batch = plain.sample(count, progress) if plain else batch
 
     with progress.task("Trying lesions", trials) as advance:
-        error = _scorer(batch, advance)
+        error = _scorer(batch, advance, progress)
         return LesionResult(
             origin=batch.origin,
             chance=batch.chance,
             residual=_singles(subject, error),
-            plain=_singles(plain, _scorer(plain_batch, advance)) if plain else None,
+            plain=_singles(plain, _scorer(plain_batch, advance, progress)) if plain else None,
             several=[
                 Several(blocks, seed, error(delete_blocks(network, blocks))) for seed, blocks in removals
             ],
@@ -92,9 +93,9 @@ def study_lesion(
         )
 
 
-def _scorer(batch: Sample, advance: Advance) -> Callable[[nn.Module], float]:
+def _scorer(batch: Sample, advance: Advance, progress: Progress) -> Callable[[nn.Module], float]:
     def error(network: nn.Module) -> float:
-        found = batch.error(network)
+        found = batch.error(accelerate(network, progress))
         advance(1, f"error {found:.1%}")
         return found
 

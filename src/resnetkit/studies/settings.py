@@ -44,8 +44,8 @@ class Family(Seeded):
 @dataclass(frozen=True, kw_only=True)
 class DepthSettings(Family):
     depths: Depths = (20, 56)
-    images: Images = 3000  # to train on
-    epochs: Count = 16
+    images: Images = 2500  # to train on
+    epochs: Count = 20
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,11 +4,12 @@ from statistics import median
 from typing import TYPE_CHECKING
 
 from resnetkit.reports.charts import BLUE, GREY, ORANGE, Axis, Chart, Series
-from resnetkit.reports.studies.story import Finding, Story, Table, pictures_used
+from resnetkit.reports.studies.story import Finding, Story, Table, block_name, pictures_used
 
 if TYPE_CHECKING:
     from resnetkit.studies.identity import IdentityResult
 
+ALIKE = 0.05  # a relative difference of responses that decides nothing
 ROUNDING = 1e-5  # of the largest logit: what float32 alone may change
 
 
@@ -28,7 +29,7 @@ def story(result: "IdentityResult") -> Story:
             ["Block", "Input x", "Residual F(x)", "F(x) over x"],
             [
                 [
-                    f"{b.number}{'' if b.keeps_shape else ' (changes shape)'}",
+                    block_name(b.number, b.keeps_shape),
                     f"{b.input:.3f}",
                     f"{b.residual:.3f}",
                     f"{b.ratio:.2f}",
@@ -62,20 +63,24 @@ def _responses(result: "IdentityResult") -> list[Finding]:
     if len(result.responses) < 2:
         return []
     (ours, theirs), plain = (median(one.deviations) for one in result.responses), result.responses[1].name
-    text = (
-        f"The median layer's response is {ours:.2f} in {result.name} and {theirs:.2f} in {plain}. "
-        "The paper found the residual network's "
-        f"smaller{', as here' if ours < theirs else '; here it is not'}."
-    )
-    return [Finding(text, ours < theirs)]
+    text = f"The median layer's response is {ours:.2f} in {result.name} and {theirs:.2f} in {plain}."
+    if abs(ours - theirs) < ALIKE * theirs:
+        return [
+            Finding(
+                f"{text} They are too alike to tell, as after short training, which leaves batch norm's "
+                "scales near 1."
+            )
+        ]
+    ending = ", as here." if ours < theirs else "; here it is not."
+    return [Finding(f"{text} The paper found the residual network's smaller{ending}", ours < theirs)]
 
 
 def _deepening(result: "IdentityResult") -> Finding:
     found = result.deepening
-    change = f"by at most {found.largest_change:.2g}" if found.largest_change else "not at all"
+    change = f"change by at most {found.largest_change:.2g}" if found.largest_change else "do not change"
     return Finding(
         f"With a zeroed block after every block, {found.blocks_after} in place of {found.blocks_before}, "
-        f"the logits change {change}, and {found.same_answers:,} of {result.origin.images:,} answers stay "
+        f"the logits {change}, and {found.same_answers:,} of {result.origin.images:,} answers stay "
         "the same.",
         found.largest_change <= ROUNDING * found.largest_logit,
     )

@@ -51,7 +51,7 @@ def study_page(story: Story, study: str) -> str:
 
 
 def pictures_used(origin: "Origin") -> str:
-    """Such as `3,000 of the 50,000 training pictures of cifar10, shrunk from 32 x 32 to 16 x 16 pixels`."""
+    """Such as `2,500 of the 50,000 training pictures of cifar10, resized from 32 x 32 to 16 x 16 pixels`."""
     part = "all" if origin.images == origin.available else f"{origin.images:,} of the"
     split = "training" if origin.split == "train" else origin.split
     size, original = ("{1} x {0}".format(*sides) for sides in (origin.size, origin.original_size))
@@ -76,6 +76,10 @@ def banded(
     rows = np.asarray(trials, float)
     band = (rows.min(axis=0), rows.max(axis=0)) if len(rows) > 1 else None
     return Series(label, x, rows.mean(axis=0), colour, kind, band)
+
+
+def block_name(number: int, keeps_shape: bool) -> str:
+    return str(number) if keeps_shape else f"{number} (changes shape)"
 
 
 def points(difference: float) -> str:

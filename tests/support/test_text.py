@@ -1,0 +1,38 @@
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from resnetkit.support.plain import to_json
+from resnetkit.support.text import duration, printable
+
+
+@given(st.text(st.characters(exclude_categories=())))
+def test_any_text_can_be_encoded_and_holds_no_command_for_a_terminal(text):
+    shown = printable(text)
+    assert shown.encode().decode() == shown
+    assert not set(shown) & set("\x1b\x9b\r\n\x07\x08\u202e")
+
+
+@pytest.mark.parametrize("name", ["猫", "café", "<b>", "T - shirt / top", "a\\b", "👩‍🔬"])
+def test_ordinary_names_are_untouched(name):
+    assert printable(name) == name
+
+
+def test_durations():
+    assert [duration(s) for s in (0.2, 59.6, 185, 4800)] == ["0 s", "1 min 00 s", "3 min 05 s", "1 h 20 min"]
+
+
+def test_json_is_strict_whatever_the_result_holds():
+    @dataclass
+    class Result:
+        path: Path
+        scores: np.ndarray
+        count: np.int64
+
+    text = to_json({"one": (Result(Path("a"), np.array([0.5, np.nan, np.inf]), np.int64(3)),)})
+    assert json.loads(text) == {"one": [{"path": "a", "scores": [0.5, None, None], "count": 3}]}
