@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 import resnetkit as rk
-from resnetkit.kernels.startup import keep_freed_memory
+from resnetkit.kernels.memory import keep_freed_memory
 
 # name: (model, options, side, batch)
 CASES = {

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from resnetkit.kernels.launch import address, kernel
 from resnetkit.kernels.simd import doubles, floats
 
-# Rows of a layer's coefficients [4, channels]. Its output is `raw * scale + shift`.
-SCALE, SHIFT, CENTRE, INVERSE_DEVIATION = range(4)
+# Rows of a layer's coefficients [5, channels]. Its output is `raw * scale + shift`. The mean of `raw` is
+# `centre + remainder`: one float32 is too coarse for the gradient where the mean is far from zero.
+SCALE, SHIFT, CENTRE, REMAINDER, INVERSE_DEVIATION = _ROWS = range(5)
 # Rows of their gradient, which carries these sums over the output's gradient g back to the layer.
 TOTAL, PRODUCTS = range(2)  # sum(g) and sum(g * (raw - centre))
 
@@ -64,6 +65,7 @@ def fitting_kernel(jobs: Any, _: int) -> None:
         beta = floats(job.beta)[c] if job.beta else 0.0
         out[SHIFT * job.stride + c] = beta - centre * out[SCALE * job.stride + c]
         out[CENTRE * job.stride + c] = centre
+        out[REMAINDER * job.stride + c] = centre - out[CENTRE * job.stride + c]
         out[INVERSE_DEVIATION * job.stride + c] = inverse
 
 
@@ -72,7 +74,7 @@ def fit(
 ) -> Tensor:
     """The coefficients that apply `bias` and then `norm` to `raw`. Updates the running statistics."""
     stride = raw.shape[1]
-    coefficients = raw.new_zeros(4, stride)
+    coefficients = raw.new_zeros(len(_ROWS), stride)
     shares, count = 0 if sums is None else len(sums), raw.numel() // stride
     job: tuple = address(coefficients), stride, channels, address(bias), address(sums), shares, count
     if norm is not None:
@@ -88,7 +90,7 @@ def fit(
 
 
 class Gradients(NamedTuple):
-    """The gradient of `raw` is `g * scale + raw * slope + offset`. The others are of the parameters."""
+    """The parameters' gradients, and that of `raw`: `g * scale + (raw - centre) * slope + offset`."""
 
     slope: Tensor
     offset: Tensor
@@ -111,10 +113,11 @@ def differentiating_kernel(jobs: Any, _: int) -> None:
     coefficients, sums, out, stride = floats(job.coefficients), floats(job.sums), floats(job.out), job.stride
     for c in range(stride):
         scale, inverse = coefficients[SCALE * stride + c], coefficients[INVERSE_DEVIATION * stride + c]
-        total, products = sums[TOTAL * stride + c], sums[PRODUCTS * stride + c]
+        total = sums[TOTAL * stride + c]
+        products = sums[PRODUCTS * stride + c] - total * coefficients[REMAINDER * stride + c]
         if job.count:
             out[c] = -scale / job.count * inverse * inverse * products
-            out[stride + c] = -scale / job.count * total - out[c] * coefficients[CENTRE * stride + c]
+            out[stride + c] = -scale / job.count * total - out[c] * coefficients[REMAINDER * stride + c]
         else:
             out[2 * stride + c] = scale * total
         out[3 * stride + c] = products * inverse
@@ -137,6 +140,6 @@ def new_sums(channels: int) -> Tensor:
 
 def as_gradient(sums: Tensor) -> Tensor:
     """The threads' sums, added up and shaped as the gradient of a layer's coefficients."""
-    gradient = sums.new_zeros(4, sums.shape[2], dtype=torch.float32)
+    gradient = sums.new_zeros(len(_ROWS), sums.shape[2], dtype=torch.float32)
     gradient[:2] = sums.sum(0)
     return gradient

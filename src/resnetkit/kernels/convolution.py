@@ -6,28 +6,20 @@ output's gradient as the source. The weights' gradient is the product of the ver
 *partner*: the map that has the sink's shape. So both gradients share one transformed source.
 """
 
-import threading
 from typing import Any, NamedTuple
 
 import torch
 
 from resnetkit.kernels.filters import Filters, move_filters
 from resnetkit.kernels.launch import address, helper, kernel, part
-from resnetkit.kernels.maps import (
-    Sink,
-    Source,
-    Tile,
-    read_partner,
-    read_pixel,
-    read_window,
-    write_pixel,
-    write_tile,
-)
-from resnetkit.kernels.matmul import Left, Panels, matmul
+from resnetkit.kernels.maps import Sink, Source
+from resnetkit.kernels.matmul import Left, Panel, Span, matmul
+from resnetkit.kernels.memory import scratch_memory
 from resnetkit.kernels.planning import Layout, Plan
 from resnetkit.kernels.processor import LANES, PANEL
 from resnetkit.kernels.schemes import Axis
 from resnetkit.kernels.simd import floats, integers
+from resnetkit.kernels.tiles import Block, Matrices, read_tiles, write_tiles
 
 NO_SOURCE = Source(*[0] * len(Source._fields))
 
@@ -46,88 +38,74 @@ class Job(NamedTuple):
     scratch: int
 
 
-class Block(NamedTuple):
-    """Consecutive tiles, and consecutive output channels."""
+@helper
+def _list_streams(job: Job, table: int) -> int:
+    """List the maps that the tiles run through, for prefetching: address, floats per image, lead in tiles.
 
-    tile: int
-    tiles: int
-    channel: int
-    channels: int
+    Sources are fetched for the block after this one. A map of the sink's shape is left out if the
+    thread only touches some of its channels.
+    """
+    source, partner, sink, layout = job.source, job.partner, job.sink, job.layout
+    whole = layout.span >= sink.channels
+    maps = source.data, source.other, partner.data, partner.other, sink.extra, sink.raw, sink.gate, sink.data
+    streams, count = integers(table), 0
+    for i in range(len(maps) if whole else 2):
+        listed = maps[i] == 0
+        for j in range(i):
+            listed |= maps[i] == maps[j]
+        if not listed:
+            streams[3 * count] = maps[i]
+            streams[3 * count + 1] = (
+                source.height * source.row if i < 2 else sink.height * sink.width * sink.channels
+            )
+            streams[3 * count + 2] = (layout.block if i < 4 else 0) + job.columns.tiles
+            count += 1
+    return count
 
 
 @helper
-def _locate(job: Job, tile: int) -> tuple[int, int, int]:
-    """A tile's image, and its row and column among that image's tiles."""
-    line, column = divmod(tile, job.columns.tiles)
-    image, row = divmod(line, job.rows.tiles)
-    return image, row, column
+def _ahead(job: Job, block: Block, table: int, streams: int, call: int, calls: int) -> Span:
+    """What to fetch during one of a block's matrix products. The streams take turns."""
+    turn, stream = divmod(call, streams)
+    listed, turns = integers(table + 6 * stream), (calls - stream + streams - 1) // streams
+    per_tile = listed[1] / (job.rows.tiles * job.columns.tiles)
+    piece = per_tile * block.tiles / turns
+    return Span(listed[0] + int(per_tile * (block.tile + listed[2]) + piece * turn), int(piece))
 
 
 @helper
-def _advance(job: Job, image: int, row: int, column: int) -> tuple[int, int, int]:
-    if column + 1 < job.columns.tiles:
-        return image, row, column + 1
-    return (image, row + 1, 0) if row + 1 < job.rows.tiles else (image + 1, 0, 0)
-
-
-@helper
-def _read_windows(job: Job, block: Block, windows: int) -> None:
-    rows, columns, place = job.rows, job.columns, job.layout.window_place
-    image, row, column = _locate(job, block.tile)
-    for t in range(block.tiles):
-        top, left = rows.origin + row * rows.step, columns.origin + column * columns.step
-        out = windows + t * job.layout.window_tile
-        if job.filters.winograd:
-            read_window(job.source, Tile(image, top, left, 0, job.filters.inputs), out, place)
-        else:
-            for y in range(top, top + rows.window):
-                for x in range(left, left + columns.window):
-                    read_pixel(job.source, Tile(image, y, x, 0, job.filters.inputs), out, 0)
-                    out += place
-        image, row, column = _advance(job, image, row, column)
-
-
-@helper
-def _move_tiles(job: Job, block: Block, results: int, share: int, write: bool) -> None:
-    """Write the results to the sink, or read the partner's tiles into their place."""
-    height, width, place = job.rows.tile, job.columns.tile, job.layout.result_place
-    image, row, column = _locate(job, block.tile)
-    for t in range(block.tiles):
-        tile = Tile(image, row * height, column * width, block.channel, block.channels)
-        at = results + t * job.layout.result_tile
-        if job.filters.winograd and write:
-            write_tile(job.sink, tile, at, place, share)
-        elif job.filters.winograd:
-            read_partner(job.partner, tile, at, place)
-        else:
-            for y in range(tile.top, tile.top + height):
-                for x in range(tile.left, tile.left + width):
-                    pixel = Tile(image, y, x, block.channel, block.channels)
-                    if write:
-                        write_pixel(job.sink, pixel, at, 0, share)
-                    else:
-                        read_pixel(job.partner, pixel, at, 0)
-                    at += place
-        image, row, column = _advance(job, image, row, column)
-
-
-@helper
-def _multiply(job: Job, block: Block, scratch: int, for_weights: bool) -> None:
+def _multiply(job: Job, block: Block, scratch: int, streams: int, for_weights: bool) -> None:
     """results = windows @ weights, or else: the weights' gradient += windows.T @ partner."""
     layout, table = job.layout, integers(job.layout.products)
+    panels = (block.channels + PANEL - 1) // PANEL
+    calls, both = layout.product_count * panels, job.partner.data > 0 and job.sink.data > 0
+    call = calls if both and not for_weights else 0
     for p in range(0, 5 * layout.product_count, 5):
-        windows, packed, depth = scratch + table[p], scratch + layout.packed + table[p + 1], table[p + 3]
-        results = Panels(scratch + layout.results + table[p + 2], layout.result_tile, PANEL)
-        if not for_weights:
-            left, weights = (
-                Left(windows, layout.window_tile, 1),
-                Panels(packed, PANEL, job.filters.packed_panel),
+        windows, depth = scratch + table[p], table[p + 3]
+        for panel in range(panels):
+            packed = scratch + layout.packed + table[p + 1] + panel * job.filters.packed_panel
+            results = Panel(scratch + layout.results + table[p + 2] + panel * PANEL, layout.result_tile)
+            columns = block.channels - panel * PANEL
+            ahead = (
+                _ahead(job, block, scratch + layout.streams, streams, call, calls * (1 + both))
+                if streams
+                else Span(0, 0)
             )
-            matmul(left, weights, results, block.tiles, block.channels, depth, table[p + 4] > 0)
-        elif depth:
-            gradient = Panels(packed + layout.packed_size, PANEL, job.filters.packed_panel)
-            left = Left(windows, 1, layout.window_tile)
-            matmul(left, results, gradient, depth, block.channels, block.tiles, depth > 0)
+            call += 1
+            if not for_weights:
+                left, weights = Left(windows, layout.window_tile, 1), Panel(packed, PANEL)
+                matmul(left, weights, results, block.tiles, columns, depth, table[p + 4] > 0, ahead)
+            elif depth:
+                left, gradient = (
+                    Left(windows, 1, layout.window_tile),
+                    Panel(packed + layout.packed_size, PANEL),
+                )
+                matmul(left, results, gradient, depth, columns, block.tiles, depth > 0, ahead)
+
+
+@helper
+def _tiles_as_windows(axis: Axis) -> Axis:
+    return Axis(axis.tiles, axis.tile, axis.tile, 0, axis.tile)
 
 
 @kernel(Job)
@@ -141,6 +119,13 @@ def convolution_kernel(jobs: Any, share: int) -> None:
     first_panel, end_panel = part((filters.outputs + PANEL - 1) // PANEL, layout.splits, split)
     end_channel = min(end_panel * PANEL, (filters.outputs + LANES - 1) // LANES * LANES)
 
+    strip = scratch + layout.strip, layout.strip_row
+    windows = Matrices(scratch, layout.window_place, layout.window_tile, layout.window_run, *strip)
+    results = Matrices(
+        scratch + layout.results, layout.result_place, layout.result_tile, layout.result_run, *strip
+    )
+    streams = _list_streams(job, scratch + layout.streams) if end_tile - first_tile > layout.block else 0
+
     windows_of = -1
     for channel in range(first_panel * PANEL, end_channel, layout.span):
         channels = min(layout.span, end_channel - channel)
@@ -152,26 +137,17 @@ def convolution_kernel(jobs: Any, share: int) -> None:
         for tile in range(first_tile, end_tile, layout.block):
             block = Block(tile, min(layout.block, end_tile - tile), channel, channels)
             if windows_of != tile:
-                _read_windows(job, block, scratch)
-                windows_of = tile
+                all_inputs, windows_of = Block(tile, block.tiles, 0, filters.inputs), tile
+                read_tiles(job.source, job.rows, job.columns, all_inputs, windows, filters.winograd)
             if job.partner.data:
-                _move_tiles(job, block, scratch + layout.results, share, False)
-                _multiply(job, block, scratch, True)
+                rows, columns = _tiles_as_windows(job.rows), _tiles_as_windows(job.columns)
+                read_tiles(job.partner, rows, columns, block, results, filters.winograd)
+                _multiply(job, block, scratch, streams, True)
             if job.sink.data:
-                _multiply(job, block, scratch, False)
-                _move_tiles(job, block, scratch + layout.results, share, True)
+                _multiply(job, block, scratch, streams, False)
+                write_tiles(job.sink, job.rows, job.columns, block, results, filters.winograd, share)
         if job.partner.data:
             move_filters(filters, job.gradients + group * job.weight_size, gradient, channel, channels, False)
-
-
-_local = threading.local()
-
-
-def _scratch(size: int) -> torch.Tensor:
-    """Memory that the calling thread reuses from layer to layer, so that it stays in the caches."""
-    if not hasattr(_local, "scratch") or len(_local.scratch) < size:
-        _local.scratch = torch.zeros(size, dtype=torch.float32, device="cpu")
-    return _local.scratch
 
 
 def convolve(
@@ -187,7 +163,12 @@ def convolve(
         if plan.filters.taps < weight.shape[2] * weight.shape[3]:
             gradients.zero_()
     shares = layout.groups * layout.splits
-    memory = address(weight), address(gradients), weight.numel(), address(_scratch(shares * layout.scratch))
+    memory = (
+        address(weight),
+        address(gradients),
+        weight.numel(),
+        address(scratch_memory(shares * layout.scratch)),
+    )
     job = Job(plan.rows, plan.columns, plan.filters, layout, source, partner, sink, *memory)
     convolution_kernel(job, shares)
     if gradients is None:

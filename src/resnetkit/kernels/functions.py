@@ -19,6 +19,7 @@ from resnetkit.kernels.batch_norm import CENTRE, SCALE, SHIFT, row
 from resnetkit.kernels.convolution import NO_SOURCE, convolve
 from resnetkit.kernels.launch import address
 from resnetkit.kernels.maps import Sink, Source
+from resnetkit.kernels.memory import new_map
 from resnetkit.kernels.passes import read_into, write_from
 from resnetkit.kernels.planning import Shape, plan
 from resnetkit.kernels.pooling import pool
@@ -34,10 +35,6 @@ def _identity(channels: int) -> Tensor:
     return coefficients
 
 
-def _new_map(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    return torch.empty(shape, dtype=dtype, device="cpu", memory_format=torch.channels_last)
-
-
 def _dense(gradient: Tensor) -> Tensor:
     return gradient.contiguous(memory_format=torch.channels_last)
 
@@ -50,11 +47,11 @@ def _refuse_double_backward() -> None:
 
 
 def _source(
-    data: Tensor, scale: int, shift: int, other: Tensor | None, other_scale: int, relu: bool
+    data: Tensor, scale: int, shift: int, other: Tensor | None, centre: int, slope: int, relu: bool
 ) -> Source:
     _, channels, height, width = data.shape
     strides = width * channels, channels
-    return Source(address(data), scale, shift, address(other), other_scale, relu, height, width, *strides)
+    return Source(address(data), scale, shift, address(other), centre, slope, relu, height, width, *strides)
 
 
 def _sink(data: Tensor | None, like: Tensor, sums: Tensor | None, *backward: int) -> Sink:
@@ -76,11 +73,11 @@ class Input(NamedTuple):
             return Input(self.computed, None, None, False).source()
         identity = _identity(self.raw.shape[1])
         table = identity if self.coefficients is None else self.coefficients
-        ones = row(identity, SCALE)
-        return _source(self.raw, row(table, SCALE), row(table, SHIFT), self.residual, ones, self.relu)
+        zeros, ones = row(identity, CENTRE), row(identity, SCALE)
+        return _source(self.raw, row(table, SCALE), row(table, SHIFT), self.residual, zeros, ones, self.relu)
 
     def compute(self) -> Tensor:
-        return read_into(_new_map(*self.raw.shape), self.source())
+        return read_into(new_map(*self.raw.shape), self.source())
 
     def gradient_sink(self, out: Tensor | None, extra: Tensor | None, sums: Tensor | None) -> Sink:
         gate = self.source() if self.relu else NO_SOURCE
@@ -103,9 +100,8 @@ def _raw_gradient(
     table = _identity(gradient.shape[1]) if coefficients is None else coefficients
     count = 0 if raw is None else raw.numel() // raw.shape[1]
     found = batch_norm.differentiate(table, sums, channels, count)
-    return _source(
-        gradient, row(table, SCALE), address(found.offset), raw, address(found.slope), False
-    ), found
+    through_statistics = raw, row(table, CENTRE), address(found.slope)
+    return _source(gradient, row(table, SCALE), address(found.offset), *through_statistics, False), found
 
 
 def _wanted(needs: tuple[bool, ...], *gradients: Tensor | None) -> list[Tensor | None]:
@@ -133,7 +129,7 @@ class Convolve(Function):
         given = Input(raw, coefficients, residual, relu)
         if keep:
             given = Input(raw, coefficients, None, relu, given.compute())
-        out = _new_map(shape.images, round_up(shape.outputs), shape.rows.outputs, shape.columns.outputs)
+        out = new_map(shape.images, round_up(shape.outputs), shape.rows.outputs, shape.columns.outputs)
         sums = batch_norm.new_sums(out.shape[1]) if batch_norm.uses_batch(norm) else None
         forward = plan(shape, weight.stride(), False, torch.get_num_threads())
         convolve(forward, given.source(), weight, _sink(out, out, sums))
@@ -163,12 +159,12 @@ class Convolve(Function):
             torch.get_num_threads(),
         )
         used = gradient is not None
-        gradient = _new_map(*ctx.out_shape).zero_() if gradient is None else _dense(gradient)
+        gradient = new_map(*ctx.out_shape).zero_() if gradient is None else _dense(gradient)
         source, found = _raw_gradient(gradient, out, fitted, out_sums, ctx.shape.outputs)
 
         for_input = sums = for_weight = None
         if any(needs[:3]):
-            for_input, extra = _new_map(*raw.shape), None if extra is None else _dense(extra)
+            for_input, extra = new_map(*raw.shape), None if extra is None else _dense(extra)
             sums = batch_norm.new_sums(raw.shape[1]) if needs[1] else None
             sink, partner = (
                 given.gradient_sink(for_input, extra, sums),
@@ -207,7 +203,7 @@ class Normalise(Function):
         _refuse_double_backward()
         gradient = _dense(gradient)
         source, found = _raw_gradient(gradient, *ctx.saved_tensors, sums, ctx.channels)
-        for_raw = read_into(_new_map(*gradient.shape), source) if ctx.needs_input_grad[0] else None
+        for_raw = read_into(new_map(*gradient.shape), source) if ctx.needs_input_grad[0] else None
         return *_wanted(ctx.needs_input_grad, for_raw, found.gamma, found.beta), None
 
 
@@ -229,7 +225,7 @@ class Compute(Function):
         gradient = _dense(gradient)
         given = Input(gradient if raw is None else raw, coefficients, None, out is not None, out)
         sums = None if raw is None else batch_norm.new_sums(raw.shape[1])
-        gated = _new_map(*gradient.shape) if given.relu else None
+        gated = new_map(*gradient.shape) if given.relu else None
         if gated is not None or sums is not None:
             write_from(gradient, given.gradient_sink(gated, None, sums))
         return _input_gradients(ctx, gradient if gated is None else gated, sums)
@@ -241,7 +237,7 @@ class Pool(Function):
     @staticmethod
     def forward(ctx: Any, raw: Tensor, coefficients: Tensor | None, extents: tuple[Extent, Extent]) -> Tensor:
         shape = *raw.shape[:2], extents[0].outputs, extents[1].outputs
-        pooled, choices = _new_map(*shape), _new_map(*shape, dtype=torch.uint8)
+        pooled, choices = new_map(*shape), new_map(*shape, dtype=torch.uint8)
         pool(extents, raw, pooled, choices, Input(raw, coefficients, None, False).source().scale)
         ctx.save_for_backward(choices)
         ctx.extents, ctx.shape = extents, raw.shape
@@ -250,6 +246,6 @@ class Pool(Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
         _refuse_double_backward()
-        full = _new_map(*ctx.shape)
+        full = new_map(*ctx.shape)
         pool(ctx.extents, full, _dense(gradient), *ctx.saved_tensors, backward=True)
         return full, None, None

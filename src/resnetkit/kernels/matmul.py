@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numba
 
-from resnetkit.kernels.processor import LANES, LINE, PANEL, ROWS
+from resnetkit.kernels.processor import LANES, LINE, ROWS
 from resnetkit.kernels.simd import Memory, Value, Variable, cases, constant, emitted, loop, multiply_add, when
 
 
@@ -16,15 +16,21 @@ class Left(NamedTuple):
     column: int
 
 
-class Panels(NamedTuple):
-    """A matrix in strips of `PANEL` adjacent columns."""
+class Panel(NamedTuple):
+    """A matrix of up to `PANEL` adjacent columns."""
 
     data: int
     row: int
-    panel: int
 
 
-def _register_tile(a: Left, b: Panels, c: Panels, rows: int, vectors: int, depth: Value, add: Value) -> None:
+class Span(NamedTuple):
+    """A stretch of memory."""
+
+    start: int
+    floats: int
+
+
+def _register_tile(a: Left, b: Panel, c: Panel, rows: int, vectors: int, depth: Value, add: Value) -> None:
     """c[rows, vectors * LANES] (+)= a[rows, depth] @ b, with all of c in registers."""
     left, right, result = Memory(a.data), Memory(b.data), Memory(c.data)  # type: ignore[arg-type]
     columns = range(0, vectors * LANES, LANES)
@@ -32,7 +38,7 @@ def _register_tile(a: Left, b: Panels, c: Panels, rows: int, vectors: int, depth
     for r, j in sums:
         if j % LINE == 0:
             result.prefetch(r * c.row + j)
-    for k in loop(depth):
+    for k in loop(depth, unroll=4):
         row_of_b = {j: right[k * b.row + j] for j in columns}
         for r in range(rows):
             number = left.broadcast(k * a.column + r * a.row)
@@ -44,28 +50,34 @@ def _register_tile(a: Left, b: Panels, c: Panels, rows: int, vectors: int, depth
 
 
 @emitted
-def _tile(a: Left, b: Panels, c: Panels, rows: Value, columns: Value, depth: Value, add: Value) -> None:
+def _tile(a: Left, b: Panel, c: Panel, rows: Value, columns: Value, depth: Value, add: Value) -> None:
     for wide in cases(columns > LANES):
         for height in range(ROWS, 0, -1):
             with when(rows.equals(height)):
                 _register_tile(a, b, c, height, 2 if wide else 1, depth, add)
 
 
-@numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-def matmul(a: Left, b: Panels, c: Panels, rows: int, columns: int, depth: int, add: bool) -> None:
-    """c[rows, columns] (+)= a[rows, depth] @ b[depth, columns], for columns in whole vectors.
+@emitted
+def _prefetch(address: Value, floats: Value) -> None:
+    for offset in loop(floats, LINE):
+        Memory(address).prefetch(offset, level=2)
 
-    One panel of b stays in the first-level cache while the rows of a pass it. The rows are shared
-    out evenly, since a last tile of one or two rows could not keep the multipliers busy.
+
+@numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+def matmul(a: Left, b: Panel, c: Panel, rows: int, columns: int, depth: int, add: bool, ahead: Span) -> None:
+    """c[rows, columns] (+)= a[rows, depth] @ b[depth, columns], for one panel of whole vectors.
+
+    b stays in the first-level cache while the rows of a pass it. They are shared out evenly, since
+    a last tile of one or two rows could not keep the multipliers busy. The memory bus is idle
+    meanwhile, so a little of `ahead` is fetched with each tile.
     """
     tiles = (rows + ROWS - 1) // ROWS
     short, longer = divmod(rows, tiles)
-    for panel in range((columns + PANEL - 1) // PANEL):
-        right = Panels(b.data + panel * b.panel, b.row, 0)
-        top = 0
-        for tile in range(tiles):
-            height = short + (tile < longer)
-            left = Left(a.data + top * a.row, a.row, a.column)
-            result = Panels(c.data + panel * c.panel + top * c.row, c.row, 0)
-            _tile(left, right, result, height, columns - panel * PANEL, depth, add)
-            top += height
+    piece = (ahead.floats // tiles + LINE - 1) // LINE * LINE
+    top = 0
+    for tile in range(tiles):
+        _prefetch(ahead.start + tile * piece, min(piece, ahead.floats - tile * piece))
+        height = short + (tile < longer)
+        left, result = Left(a.data + top * a.row, a.row, a.column), Panel(c.data + top * c.row, c.row)
+        _tile(left, b, result, height, columns, depth, add)
+        top += height

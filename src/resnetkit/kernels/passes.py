@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import torch
 
 from resnetkit.kernels.launch import address, kernel, part
-from resnetkit.kernels.maps import Sink, Source, Tile, read_pixel, write_pixel
+from resnetkit.kernels.maps import Run, Sink, Source, Strip, read_pixels, write_pixels
+from resnetkit.kernels.processor import RUN
 
 # Below this many floats, waking a thread costs more than it saves.
 FLOATS_PER_THREAD = 16_384
@@ -25,12 +26,13 @@ class Reading(NamedTuple):
 @kernel(Reading)
 def reading_kernel(jobs: Any, share: int) -> None:
     source, out, lines, shares = jobs[0]
+    longest = max(RUN // source.pixel, 4)
     first, end = part(lines, shares, share)
     for line in range(first, end):
         image, y = divmod(line, source.height)
-        for x in range(source.width):
-            at = line * source.row + x * source.pixel
-            read_pixel(source, Tile(image, y, x, 0, source.pixel), out + at, 0)
+        for x in range(0, source.width, longest):
+            run = Run(image, y, x, 1, min(longest, source.width - x), 0, source.pixel)
+            read_pixels(source, run, Strip(out + line * source.row + x * source.pixel, 0, source.pixel))
 
 
 def read_into(out: torch.Tensor, source: Source) -> torch.Tensor:
@@ -50,12 +52,15 @@ class Writing(NamedTuple):
 @kernel(Writing)
 def writing_kernel(jobs: Any, share: int) -> None:
     sink, data, lines, shares = jobs[0]
+    longest = max(RUN // sink.channels, 4)
     first, end = part(lines, shares, share)
     for line in range(first, end):
         image, y = divmod(line, sink.height)
-        for x in range(sink.width):
-            at = (line * sink.width + x) * sink.channels
-            write_pixel(sink, Tile(image, y, x, 0, sink.channels), data + at, 0, share)
+        for x in range(0, sink.width, longest):
+            run = Run(image, y, x, 1, min(longest, sink.width - x), 0, sink.channels)
+            write_pixels(
+                sink, run, Strip(data + (line * sink.width + x) * sink.channels, 0, sink.channels), share
+            )
 
 
 def write_from(data: torch.Tensor, sink: Sink) -> None:

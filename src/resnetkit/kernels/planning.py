@@ -7,15 +7,17 @@ import torch
 
 from resnetkit.kernels.filters import Filters
 from resnetkit.kernels.launch import address
-from resnetkit.kernels.processor import CACHE, LANES, LINE, PANEL, ROWS, round_up
+from resnetkit.kernels.processor import CACHE, LANES, LINE, PANEL, ROWS, RUN, round_up
 from resnetkit.kernels.schemes import Axis, Extent, Scheme, schemes
+from resnetkit.kernels.winograd import TILE, WINDOW
 
 # A panel of weights this deep fills half of a 32 KiB first-level cache.
 DEPTH = 256
 # Floats that a thread may hold as packed weights, and as transformed windows.
-PACKED_LIMIT, WINDOWS_LIMIT = 1_250_000, 1_250_000
-# Each packed weight is fetched from a far cache once a block, so a block has at least this many tiles.
-FEWEST_TILES = 8 * ROWS
+PACKED_LIMIT, WINDOWS_LIMIT = 1_250_000, 2_500_000
+# Each packed weight is fetched once a block, so a block has at least this many tiles, and twice as
+# many where the weights come from a far cache.
+FEWEST_TILES = 4 * ROWS
 # Below this many cycles, waking a thread costs more than it saves.
 WORTH_A_THREAD = 20_000
 
@@ -40,9 +42,14 @@ class Layout(NamedTuple):
     window_place: int
     result_tile: int
     result_place: int
+    window_run: int  # tiles that are moved together
+    result_run: int
+    strip_row: int
     results: int  # where each part of the scratch begins; the windows come first
     packed: int
     packed_size: int  # The weights' gradient follows them.
+    strip: int
+    streams: int
     scratch: int
     products: int  # int64 [product_count, 5]: offsets of window, weights and result; depth; whether to add
     product_count: int
@@ -107,8 +114,10 @@ def _option(scheme: Scheme, images: int, inputs: int, outputs: int, groups: int,
     # With many, the weights stay packed and the tiles pass by in blocks.
     stationary = tiles * window <= WINDOWS_LIMIT and tiles < 2 * width
     span = _even_part(width, (CACHE // 4 if stationary else PACKED_LIMIT) // weights, PANEL)
-    fitting = CACHE // 2 // (window + scheme.places_out * span)
-    block = tiles if stationary else _even_part(tiles, max(fitting, FEWEST_TILES), ROWS)
+    # A block gets a small part of the cache: the weights and the maps that stream by need the rest.
+    fitting = CACHE // 8 // (window + scheme.places_out * span)
+    fewest = FEWEST_TILES * (2 if weights * span > 2 * CACHE else 1)
+    block = tiles if stationary else _even_part(tiles, max(fitting, fewest), ROWS)
 
     moving = 3.0 if scheme.winograd else 2.0  # cycles to read or write one vector of a tile
     reading = tiles * window * (1 if stationary else -(-width // span))
@@ -132,6 +141,11 @@ def _layout(option: _Option, images: int, filters: Filters) -> Layout:
     result_place = _spread(block * result_tile)
     packed = windows + scheme.places_out * result_place
     packed_size = -(-option.span // PANEL) * filters.packed_panel
+    widths = round_up(filters.inputs), option.span
+    runs = [max(RUN // (TILE * width), 1) if scheme.winograd else max(RUN // width, 8) for width in widths]
+    strip_row = _spread(max((TILE * run + 2) * width for run, width in zip(runs, widths, strict=True)))
+    strip = packed + 2 * packed_size
+    streams = strip + WINDOW * strip_row * scheme.winograd
     return Layout(
         images * scheme.rows.tiles * scheme.columns.tiles,
         option.groups,
@@ -142,10 +156,15 @@ def _layout(option: _Option, images: int, filters: Filters) -> Layout:
         window_place,
         result_tile,
         result_place,
+        window_run=runs[0],
+        result_run=runs[1],
+        strip_row=strip_row,
         results=windows,
         packed=packed,
         packed_size=packed_size,
-        scratch=packed + 2 * packed_size,
+        strip=strip,
+        streams=streams,
+        scratch=streams + 4 * LINE,
         products=0,
         product_count=0,
     )

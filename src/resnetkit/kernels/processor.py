@@ -23,6 +23,9 @@ ROWS = 8 if LANES == 16 else 6
 # Floats that fit a core's second-level cache: 512 KiB, and 1 MiB on processors with AVX-512.
 CACHE = LANES * 16 * 1024
 
+# Floats in a run along one row of a map. Six rows of them fit the first-level cache.
+RUN = 1024
+
 # Floats in a cache line. A stride with an odd number of lines spreads rows over all cache sets.
 LINE = 16
 

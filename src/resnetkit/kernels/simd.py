@@ -77,6 +77,14 @@ def select(condition: Value, chosen: Value, otherwise: Any) -> Value:
     return Value(builder.select(condition.ir, chosen.ir, chosen.like(otherwise)))
 
 
+def masked(vector: Value, condition: Value) -> Value:
+    """The vector where a condition on integers holds, else zeros, without a branch."""
+    bits = ir.VectorType(INDEX, LANES)
+    mask = _splat(builder.bitcast(builder.sext(condition.ir, INDEX), FLOAT))
+    kept = builder.and_(builder.bitcast(vector.ir, bits), builder.bitcast(mask.ir, bits))
+    return Value(builder.bitcast(kept, VECTOR))
+
+
 def multiply_add(a: Value, b: Value, c: Value) -> Value:
     """a * b + c, rounded the same way wherever it stands."""
     return Value(_call(f"llvm.fmuladd.v{LANES}f32", VECTOR, a.ir, b.ir, c.ir))
@@ -154,10 +162,16 @@ class Variable:
         builder.store(value.ir, self.slot)
 
 
-def loop(stop: Value, step: int = 1, start: Value | None = None) -> Iterator[Value]:
-    first = INTEGER(0) if start is None else start.ir
-    with cgutils.for_range_slice(builder, first, stop.ir, INTEGER(step)) as (index, _):
+def loop(stop: Value, step: int = 1, unroll: int = 1) -> Iterator[Value]:
+    """LLVM's own unrolling would only add set-up to loops this short, so it is told how far to go."""
+    with cgutils.for_range_slice(builder, INTEGER(0), stop.ir, INTEGER(step)) as (index, _):
         yield Value(index)
+        body = builder.block
+    module = builder.module
+    hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.count"), INDEX(unroll)])
+    node = ir.MDValue(module, [], name=str(len(module.metadata)))
+    node.operands = node, hint
+    body.terminator.set_metadata("llvm.loop", node)
 
 
 def when(condition: Value) -> AbstractContextManager[None]:

@@ -1,10 +1,8 @@
 """Gets a process ready to run the kernels."""
 
-import ctypes
-import platform
-
 from resnetkit.kernels import batch_norm, convolution, passes, pooling
 from resnetkit.kernels.launch import compiled_folder
+from resnetkit.kernels.memory import keep_freed_memory
 from resnetkit.support.progress import Progress
 
 KERNELS = (
@@ -15,16 +13,6 @@ KERNELS = (
     batch_norm.fitting_kernel,
     batch_norm.differentiating_kernel,
 )
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. By default it unmaps each, and every step faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def prepare(progress: Progress) -> None:
