@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from resnetkit import UserError
-from resnetkit.training.checkpoints import Checkpoint
+from resnetkit.training.checkpoints import Checkpoint, Saved, State
 from resnetkit.training.loop import Trainer
 from resnetkit.training.optimisation import Optimisation
 from resnetkit.training.stopping import Stopped
@@ -87,6 +87,19 @@ def test_checkpoints_are_written_by_elapsed_time_within_an_epoch(tmp_path, monke
         network, batches_of(80), settings(epochs=1)
     )
     assert seen == [None, None, None, 3, 3, 3, 6, 6, 6, 9, 9]
+
+
+@pytest.mark.parametrize(("cost", "wait"), [(0.001, 2), (0.1, 10), (5, 120)])
+def test_by_default_saving_takes_a_hundredth_of_the_time(cost, wait, tmp_path, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+    monkeypatch.setattr("resnetkit.training.checkpoints.write_tensors", lambda *_: now.insert(0, cost))
+    checkpoint = Checkpoint(tmp_path / "checkpoint")
+    checkpoint.write(Saved(State(), {}, {}))
+    now[0] += 0.99 * wait
+    assert not checkpoint.due()
+    now[0] += 0.02 * wait
+    assert checkpoint.due()
 
 
 def test_the_callers_random_state_and_signal_handlers_are_left_alone():

@@ -3,7 +3,7 @@
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor
 
@@ -11,6 +11,7 @@ from resnetkit.support.errors import UserError
 from resnetkit.support.tensor_files import read_tensors, write_tensors
 
 FORMAT = 1
+SHORTEST_WAIT, LONGEST_WAIT = 2.0, 120.0  # seconds
 Record = dict[str, Any]
 
 
@@ -36,20 +37,26 @@ class Saved:
 
 
 class Checkpoint:
-    """A place for the latest state of a run, which is due to be saved every `seconds`."""
+    """A place for the latest state of a run, which is due to be saved every `seconds`.
 
-    def __init__(self, path: Path, seconds: float = 30.0) -> None:
+    "auto" saves as often as it can for 1% of the time taken, within limits.
+    """
+
+    def __init__(self, path: Path, seconds: float | Literal["auto"] = "auto") -> None:
         self.path, self.seconds = path, seconds
-        self._written = time.monotonic()
+        self._written, self._cost = time.monotonic(), 0.0
 
     def due(self) -> bool:
-        return time.monotonic() - self._written >= self.seconds
+        cheap = min(max(100 * self._cost, SHORTEST_WAIT), LONGEST_WAIT)
+        return time.monotonic() - self._written >= (cheap if self.seconds == "auto" else self.seconds)
 
     def write(self, saved: Saved) -> None:
+        started = time.monotonic()
         tensors = {f"weights/{name}": tensor for name, tensor in saved.weights.items()}
         tensors |= {f"optimiser/{name}": tensor for name, tensor in saved.optimiser.items()}
         write_tensors(self.path, "checkpoint", FORMAT, asdict(saved.state), tensors)
         self._written = time.monotonic()
+        self._cost = self._written - started
 
     def read(self) -> Saved | None:
         """What was last written, if anything was."""

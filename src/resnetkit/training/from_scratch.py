@@ -62,10 +62,11 @@ def train_from_scratch(job: Job) -> Classifier:
 
 
 def preprocessing_for(job: Job) -> Preprocessing:
-    recipe, train = job.recipe, job.dataset.train
+    recipe, sized = job.recipe, replace(job.dataset.preprocessing, size=job.recipe.size)
+    train = replace(job.dataset, preprocessing=sized).train
+    pictures = train.pictures(sized, job.progress)
     mean, std = FIXED_STATISTICS.get(recipe.normalise) or train.statistics()
-    preprocessing = replace(job.dataset.preprocessing, size=recipe.size, mean=mean, std=std)
-    pictures = train.pictures(preprocessing, job.progress)
+    preprocessing = replace(sized, mean=mean, std=std)
     if recipe.normalise != "pixels":
         return preprocessing
     total = sum(pictures[start : start + 256].sum(0, np.int64) for start in range(0, len(train), 256))

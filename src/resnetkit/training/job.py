@@ -3,7 +3,7 @@
 import platform
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
@@ -34,7 +34,7 @@ class RunSettings:
     device: str = "auto"
     precision: Precision = "float32"
     accelerate: bool = True
-    checkpoint_seconds: NotNegative = 15.0
+    checkpoint_seconds: NotNegative | Literal["auto"] = "auto"
 
 
 @dataclass
