@@ -236,6 +236,11 @@ def grouped_convolution(m, x):
     return functional.relu(m.bn(m.grouped(m.a(x))), inplace=True)
 
 
+def functional_pool_and_slices(m, x):
+    y = functional.max_pool2d(m.bn(m.a(x)), 3, stride=1, padding=1)
+    return functional.pad(y[:, :, ::2, ::3], (1, 0)) + functional.pad(y[:, :, 1::2, ::3], (1, 0))
+
+
 def dropout_by_mode(m, x):
     return functional.dropout(m.bn(m.a(x)), 1.0, m.training) + m.a(x)
 
@@ -252,6 +257,7 @@ def dropout_by_mode(m, x):
         added_to_itself,
         broadcast_add_and_flat_view,
         grouped_convolution,
+        functional_pool_and_slices,
         dropout_by_mode,
     ],
 )

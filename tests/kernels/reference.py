@@ -38,7 +38,8 @@ class Decisions(TorchFunctionMode):
 
         def pool(extents, full, pooled, choices, *args, original=functions.pool):
             original(extents, full, pooled, choices, *args)
-            self.choices.append((extents, choices.long()))
+            if extents[0].kernel * extents[1].kernel > 1:
+                self.choices.append((extents, choices.long()))
 
         with mock.patch.object(operators, "relu", relu), mock.patch.object(functions, "pool", pool):
             return accelerate(model)(x)
@@ -47,7 +48,7 @@ class Decisions(TorchFunctionMode):
         if function in (functional.relu, torch.relu):
             ours = args[0] * self.gates.pop(0)
             own = args[0].clamp(min=0)
-        elif function is functional.max_pool2d:
+        elif function is functional.max_pool2d and args[1] != (1, 1):
             ours, own = self.picked(args[0], *self.choices.pop(0)), function(*args, **kwargs)
         else:
             return function(*args, **kwargs or {})

@@ -30,6 +30,20 @@ def laid_out_like(value: Any, example: Any) -> Any:
     return value.contiguous() if maps and example.is_contiguous() else value
 
 
+def _as_pool(node: fx.Node) -> nn.MaxPool2d | None:
+    """The layer that does what a call of `max_pool2d` does, or the slicing of a shortcut without weights."""
+    pool = None
+    if node.target is functional.max_pool2d and len(node.all_input_nodes) == 1 and len(node.args) <= 2:
+        pool = nn.MaxPool2d(*node.args[1:], **node.kwargs)  # type: ignore[arg-type]
+    elif node.target is operator.getitem and [user.target for user in node.users] == [functional.pad]:
+        match node.args[1]:
+            case (_, _, slice(step=int(down)), slice(step=int(across))) as index if min(down, across) > 0:
+                everything = slice(None)
+                if index == (everything, everything, slice(None, None, down), slice(None, None, across)):
+                    pool = nn.MaxPool2d(1, (down, across))
+    return None if pool is None or operators.obstacle(pool) else pool
+
+
 class Rewriter:
     """Copies a graph node by node. The kernels' results stay pending until PyTorch needs them."""
 
@@ -75,6 +89,17 @@ class Rewriter:
             self._emit(node, "batch norm", operators.batch_norm, self._module(node), exposed=True)
         elif self._layer(node, nn.MaxPool2d):
             self._emit(node, "max pool", operators.max_pool, self._module(node), exposed=False)
+        elif pool := _as_pool(node):
+            name = f"pool{len(self.values)}"
+            self.root.add_module(name, pool)
+            layer = self.graph.create_node("get_attr", name)
+            self._emit(
+                node,
+                "max pool" if pool.kernel_size != 1 else "subsample",
+                operators.max_pool,
+                layer,
+                exposed=False,
+            )
         elif x in self.pending and (in_place := self._relu_in_place(node, target)) is not None:
             if in_place and not alone:
                 return False
