@@ -33,18 +33,17 @@ def activation_maps(
     return _scaled(torch.cat(maps)).numpy() if maps else np.empty((0, 1, 1), np.float32)
 
 
-@torch.no_grad()
+@torch.enable_grad()
 def _from_head(network: Network, images: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
-    """The last map, and the head's weights for each class.
-
-    The softmax ignores whatever all classes share, so that is taken off their weights.
-    """
-    return network.features(images), network.fc.weight[classes] - network.fc.weight.mean(0)
+    """The last map, and each channel's weight for the class. With a linear head that is `fc.weight`."""
+    with torch.no_grad():
+        features = network.features(images)
+    return _weighted(features.requires_grad_(), network.fc(network.pool(features)), classes)
 
 
 @torch.enable_grad()
 def _from_gradient(network: nn.Module, images: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
-    """The same for any module, by Grad-CAM (Selvaraju et al. 2017): a channel's weight is its mean gradient.
+    """The same for any module, whose last map is found with hooks.
 
     The gradient is asked for through the images, so frozen weights do not matter.
     """
@@ -64,9 +63,17 @@ def _from_gradient(network: nn.Module, images: Tensor, classes: Tensor) -> tuple
             hook.remove()
     if not maps or maps[0] is images or not maps[0].requires_grad:
         raise UserError("This model has no feature map, so there is no class activation map to draw.")
+    return _weighted(maps[0], logits, classes)
+
+
+def _weighted(features: Tensor, logits: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """A channel's weight is its mean gradient, as in Grad-CAM (Selvaraju et al. 2017).
+
+    The softmax ignores whatever all classes share, so that is taken off first.
+    """
     evidence = logits.gather(1, classes[:, None]) - logits.mean(1, keepdim=True)
-    (gradient,) = torch.autograd.grad(evidence.sum(), maps[0])
-    return maps[0].detach(), gradient.mean((2, 3))
+    (gradient,) = torch.autograd.grad(evidence.sum(), features)
+    return features.detach(), gradient.mean((2, 3))
 
 
 def _scaled(maps: Tensor) -> Tensor:

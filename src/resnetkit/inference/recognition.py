@@ -24,6 +24,8 @@ def recognise(
     """
     shapes = _Shapes(tensors, source)
     ends = _stem(shapes) | {"num_classes": shapes.of("fc.weight", 2)[0]}
+    if "hidden.weight" in shapes:
+        ends["head_width"] = shapes.of("hidden.weight", 2)[0]
     if name is not None:
         named, shortcut = architecture(name), _shortcut(shapes)
         if {named.stem, ends["stem"]} - {"imagenet", "small"}:

@@ -74,6 +74,7 @@ class Scorer(nn.Module):
         # A subclass with a forward of its own may be more than its stages.
         self.ours = isinstance(network, Network) and type(network).forward is Network.forward
         self.body = _Parts(network) if isinstance(network, Network) and self.ours else network
+        self.may_accelerate = True
         self.pixels_so_far = 0
 
     @property
@@ -85,7 +86,8 @@ class Scorer(nn.Module):
         """Get ready for `count` more pictures: move to the fast kernels once that is worth loading them."""
         with _TURN:
             self.pixels_so_far += count * self.views.count * math.prod(self.preprocessing.size)
-            if self.pixels_so_far >= WORTH_ACCELERATING and device_of(self.network).type == "cpu":
+            worth_it = self.pixels_so_far >= WORTH_ACCELERATING and device_of(self.network).type == "cpu"
+            if worth_it and self.may_accelerate:
                 from resnetkit.acceleration import accelerate
 
                 self.body = accelerate(self.body, progress)

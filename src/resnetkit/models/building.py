@@ -49,11 +49,9 @@ def assemble(architecture: Architecture) -> Network:
         network = QuickNet(a.layers, a.num_classes, head_scale=a.head_scale, **common)
     else:
         kind, fields = BLOCKS[a.block]
-        common |= {field: getattr(a, field) for field in fields}
+        common |= {field: getattr(a, field) for field in (*fields, "stem", "stem_width", "head_width")}
         shortcut = "A" if a.plain else a.shortcut  # unused in a plain network, so it gets no weights
-        network = ResNet(
-            kind, a.layers, a.num_classes, stem=a.stem, stem_width=a.stem_width, shortcut=shortcut, **common
-        )
+        network = ResNet(kind, a.layers, a.num_classes, shortcut=shortcut, **common)
     blocks = network.blocks()
     for position, block in enumerate(blocks, start=1):
         block.plain = a.plain

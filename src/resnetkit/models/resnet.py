@@ -21,7 +21,7 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def pool(self, features: Tensor) -> Tensor:
-        """From the last map (N, C, H, W) to the embedding (N, C) that `fc` takes."""
+        """From the last map (N, C, H, W) to the embedding (N, D) that `fc` takes."""
         raise NotImplementedError
 
     def finish(self, x: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ class ResNet(Network):
 
     `block` is any class that takes `(in_channels, out_channels, stride, downsample)`, and also
     `block_options` if there are any. Stage i has `layers[i]` blocks of `widths[i]` channels, and each
-    stage after the first halves the map.
+    stage after the first halves the map. `head_width` puts a hidden layer between the pool and `fc`.
     """
 
     def __init__(
@@ -77,6 +77,7 @@ class ResNet(Network):
         stem: Stem = "imagenet",
         stem_width: int = 64,
         shortcut: Shortcut = "B",
+        head_width: int = 0,
         norm: Norm = nn.BatchNorm2d,
         **block_options: Any,
     ) -> None:
@@ -106,7 +107,8 @@ class ResNet(Network):
 
         self.last = nn.Sequential(norm(channels), nn.ReLU()) if preact else None
         self.avgpool = nn.AdaptiveAvgPool2d(1)
-        self.fc = nn.Linear(channels, num_classes)
+        self.hidden = nn.Linear(channels, head_width) if head_width else None
+        self.fc = nn.Linear(head_width or channels, num_classes)
 
     def stem(self, x: Tensor) -> Tensor:
         return self.maxpool(self.relu(self.bn1(self.conv1(x))))
@@ -115,7 +117,8 @@ class ResNet(Network):
         return x if self.last is None else self.last(x)
 
     def pool(self, features: Tensor) -> Tensor:
-        return self.avgpool(features).flatten(1)
+        x = self.avgpool(features).flatten(1)
+        return x if self.hidden is None else self.hidden(x).relu()
 
 
 def _first_convolution(stem: Stem, in_channels: int, width: int, norm: Norm) -> nn.Module:

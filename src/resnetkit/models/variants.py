@@ -36,6 +36,7 @@ class Architecture:
     init: Literal["he", "default", "identity"] = "he"
     zero_init_residual: bool = False  # each branch starts at zero, so each block starts as its shortcut
     stochastic_depth: Annotated[float, Field(ge=0, lt=1)] = 0.0  # the last block's rate; earlier ones less
+    head_width: Annotated[int, Field(ge=0, le=16384)] = 0  # of a hidden layer before `fc`; 0 for none
     head_scale: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
 
     def __post_init__(self) -> None:
@@ -47,8 +48,8 @@ class Architecture:
             or (self.groups, self.group_width) == (1, 64),
             "stride_first is for bottleneck blocks": "bottleneck" in self.block or not self.stride_first,
             "head_scale is for the whitening stem": quick or self.head_scale == 1,
-            "the whitening stem takes basic blocks, and no choice of shortcut or stem_width": not quick
-            or (self.block, self.shortcut, self.stem_width) == ("basic", "B", 64),
+            "the whitening stem takes basic blocks, and no shortcut, stem_width or head_width": not quick
+            or (self.block, self.shortcut, self.stem_width, self.head_width) == ("basic", "B", 64, 0),
             "zero_init_residual and stochastic_depth need shortcuts, which a plain network lacks": not (
                 self.plain and (self.zero_init_residual or self.stochastic_depth)
             ),
