@@ -9,7 +9,7 @@ from scipy.stats import kendalltau
 from torch.nn import functional as F
 
 import resnetkit as rk
-from resnetkit.studies.depth import member, seeded_network
+from resnetkit.studies.family import member, seeded_network
 from resnetkit.studies.gradients import fate
 from resnetkit.studies.lesion import kendall_tau
 from tests.studies.networks import KINDS, batch, network

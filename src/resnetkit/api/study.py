@@ -14,7 +14,8 @@ from resnetkit.inference import Classifier
 from resnetkit.reports.studies import depth, gradients, identity, lesion, paths
 from resnetkit.reports.studies.story import Finding, Story, Verdict, study_page
 from resnetkit.studies import settings as kinds
-from resnetkit.studies.depth import Nursery, saved_networks, study_depth
+from resnetkit.studies.depth import study_depth
+from resnetkit.studies.family import Nursery, saved_networks
 from resnetkit.studies.gradients import study_gradients
 from resnetkit.studies.identity import study_identity
 from resnetkit.studies.lesion import study_lesion
@@ -120,10 +121,12 @@ class Lab:
         if epochs is None and (saved := saved_networks(self.dataset, self.out, "resnet")):
             return self._saved(saved[0])
         settings = kinds.DepthSettings() if epochs is None else kinds.DepthSettings(epochs=epochs)
-        self.progress.note("There is no --model, so the depth study's deepest ResNet is trained first.")
         nursery = Nursery(self.dataset, settings, self.out, self.device, self.progress)
-        run = nursery.run(settings.depths[-1], plain=False, seed=settings.seed)
-        return self._saved(nursery.model_file(run.name, run.seed))
+        case = settings.depths[-1], False, settings.seed
+        if not nursery.has(*case):
+            self.progress.note("There is no --model, so the depth study's deepest ResNet is trained first.")
+            nursery.train(*case)
+        return self._saved(nursery.model_file(*case))
 
     def _plain(self, shallowest: bool, epochs: int | None) -> Subject | None:
         if "plain" in self.given:

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, islice
 from typing import Any, Literal
@@ -11,7 +11,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from resnetkit.reports.pictures import data_uri
@@ -73,7 +73,7 @@ class Chart:
     y: Axis
     series: Sequence[Series]
     caption: str = ""
-    legend_columns: int = field(default=3, kw_only=True)
+    legend_columns: int = 3
 
     @cached_property
     def svg(self) -> str:
@@ -138,6 +138,6 @@ def _label(ticks: Any, axis: Axis) -> None:
     whole = axis.scale in ("count", "powers")
     ticks.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole))
     if axis.scale == "percent":
-        ticks.set_major_formatter(PercentFormatter(1))
+        ticks.set_major_formatter(lambda share, _: f"{round(100 * share, 4):g}%")
     elif axis.scale == "powers":
         ticks.set_major_formatter(lambda power, _: f"{10**power:.2g}" if abs(power) < 2 else f"1e{power:g}")

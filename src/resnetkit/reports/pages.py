@@ -1,6 +1,7 @@
 """Templates to pages. Every value is escaped, so a user's text stays text."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -18,6 +19,10 @@ def render(template: str, **values: Any) -> str:
 
 def percent(share: float | None, digits: int = 1) -> str:
     return "n/a" if share is None or math.isnan(share) else f"{share:.{digits}%}"
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def setting(value: Any) -> str:
@@ -46,6 +51,7 @@ def _environment() -> Environment:
     )
     environment.filters.update(
         percent=percent,
+        listed=listed,
         setting=setting,
         counted=counted,
         duration=duration,

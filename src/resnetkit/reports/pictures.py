@@ -34,7 +34,7 @@ def overlay(picture: Image.Image, heat: ArrayLike, box: Box | None = None) -> Im
     whole = Image.new("F", (width, height))
     smooth = Image.fromarray(heat).resize((right - left or 1, bottom - top or 1), Image.Resampling.BICUBIC)
     whole.paste(smooth, (left, top))
-    coloured = Image.fromarray(colours(np.clip(whole, 0, 1), "inferno"))
+    coloured = Image.fromarray(colours(np.asarray(whole).clip(0, 1), "inferno"))
     grey = picture.convert("L").convert("RGB").resize((width, height), Image.Resampling.BICUBIC)
     return Image.blend(grey, coloured, 0.55)
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 Records = Sequence[Mapping[str, Any]]
 SHARE_STEPS = 200
+FEW = 10  # images; the accuracy of fewer is mostly chance
 
 
 def training_charts(records: Records) -> list[Chart]:
@@ -35,25 +36,21 @@ def training_charts(records: Records) -> list[Chart]:
 
 
 def reliability_chart(evaluation: "Evaluation") -> Chart:
-    bins = evaluation.reliability()
-    confidence = [one.confidence for one in bins]
+    bins = [(one.confidence, one.accuracy, one.count) for one in evaluation.reliability()]
+    confidence, accuracy, count = np.transpose(bins)
+    many = count >= FEW
+    series = [
+        Series("ideal", (0, 1), (0, 1), GREY, "dashed"),
+        Series(f"{FEW} images or more", confidence[many], accuracy[many], BLUE, "points"),
+        Series("fewer", confidence[~many], accuracy[~many], GREY, "marks"),
+    ]
     return Chart(
         "Reliability",
         Axis("probability of the answer", "percent", (0, 1.02)),
-        Axis("share of images", "percent", (0, 1.03)),
-        [
-            Series("ideal", (0, 1), (0, 1), GREY, "dashed"),
-            Series("right answers", confidence, [one.accuracy for one in bins], BLUE, "points"),
-            Series(
-                "images at this probability",
-                confidence,
-                [one.count / evaluation.total for one in bins],
-                ORANGE,
-                "dotted",
-            ),
-        ],
-        "Below the dashed line the model is too sure of itself, and above it too modest. "
-        "A point that stands for few images can stray by chance.",
+        Axis("right answers", "percent", (-0.02, 1.03)),
+        [one for one in series if np.size(one.x)],
+        "Below the dashed line the model is too sure of itself, and above it too modest. The point "
+        f"at {confidence[count.argmax()]:.0%} stands for {count.max() / count.sum():.0%} of the images.",
     )
 
 

@@ -8,7 +8,8 @@ from typing import Literal
 import torch
 
 from resnetkit.data import Dataset
-from resnetkit.studies.depth import member, seeded_network
+from resnetkit.models import assemble
+from resnetkit.studies.family import member, seeded_network
 from resnetkit.studies.sample import Origin, sample, shrunk
 from resnetkit.studies.settings import GradientSettings
 from resnetkit.studies.statistics import layer_statistics
@@ -54,6 +55,7 @@ def study_gradients(
     """One batch through each network in training mode, in float32 as training would be."""
     dataset = dataset.for_training(progress, keep_all=True)
     batch = sample(dataset.train, settings.images, shrunk(dataset, settings.size), progress)
+    batch.check_room(assemble(member(settings.depths[-1], False, len(dataset.classes))).to(device))
     images, labels = batch.tensors(device)
     cases = list(
         product((False, True), ("default", "he"), settings.all_seeds, settings.depths, (True, False))

@@ -11,6 +11,7 @@ from resnetkit.studies.statistics import BlockStatistics, block_statistics, laye
 from resnetkit.studies.surgery import insert_blocks
 from resnetkit.support.progress import Progress
 
+BLOCKS_IN_MEMORY = 4  # a forward pass holds at most about as much as this many average blocks keep
 MULTIPLY_ADDS = 6e10  # for one pass; this is some 500 pictures for ResNet-56
 
 
@@ -46,6 +47,7 @@ def study_identity(
 ) -> IdentityResult:
     count = settings.images or subject.affordable(MULTIPLY_ADDS, 8, 500)
     batch = subject.sample(count, progress)
+    batch.check_room(subject.network, share=BLOCKS_IN_MEMORY / len(subject.network.blocks()))
     images, _ = batch.tensors(device_of(subject.network))
     with progress.task("Measuring blocks"):
         blocks = block_statistics(subject.network, images)

@@ -100,6 +100,7 @@ def study_paths(subject: Subject, settings: PathSettings, progress: Progress) ->
     lengths = np.unique(np.linspace(0, blocks, MOST_LENGTHS).round()).astype(int).tolist()
     total = len(lengths) * settings.samples * settings.seeds
     batch = subject.sample(settings.images or subject.affordable(MULTIPLY_ADDS / total, 2, 32), progress)
+    batch.check_room(subject.network)
     paths = PathGradients(subject.network, *batch.tensors(device_of(subject.network)))
 
     logs = []

@@ -17,6 +17,7 @@ from resnetkit.models.summary import summarise
 from resnetkit.studies.surgery import checked
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
+from resnetkit.training.memory import memory_of, probe
 
 BATCH_PIXELS = 128 * 32 * 32
 
@@ -45,6 +46,19 @@ class Sample:
     def chance(self) -> float:
         """The error of always answering with the commonest class."""
         return 1 - int(np.bincount(self.labels).max()) / len(self.labels)
+
+    def check_room(self, network: nn.Module, share: float = 1.0) -> None:
+        """Refuse a batch of them all if this `share` of what a backward pass keeps would not fit."""
+        device = device_of(network)
+        _, bytes_each = probe(
+            network, self.preprocessing.normalise(self.pictures[:1]).to(device).requires_grad_()
+        )
+        needed, room = share * bytes_each * len(self.labels), memory_of(device)
+        if needed > room:
+            raise UserError(
+                f"{len(self.labels):,} pictures need about {needed / 1e9:,.1f} GB here, with "
+                f"{room / 1e9:,.1f} GB free. Give fewer --images."
+            )
 
     def tensors(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """All the pictures as one batch, and their labels."""

@@ -1,5 +1,6 @@
 """Progress on standard error: a live line in a terminal or notebook, and sparse lines in a log."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -122,7 +123,7 @@ class ConsoleProgress(Progress):
                     console=self._console,
                     refresh_per_second=REDRAWS_PER_SECOND,
                     transient=True,
-                    redirect_stdout=False,
+                    redirect_stdout=sys.stdout.isatty(),  # results then scroll above the bar
                 ):
                     yield
             else:

@@ -1,0 +1,179 @@
+"""Plain and residual twins of the CIFAR family: making them, training them, and keeping them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+import xxhash
+from pydantic import TypeAdapter, ValidationError
+
+from resnetkit.acceleration import accelerate
+from resnetkit.data import Batches, Dataset, Split
+from resnetkit.inference import Classifier
+from resnetkit.models import Architecture, Network, architecture, build
+from resnetkit.studies.sample import Sample, sample, shrunk
+from resnetkit.studies.settings import DepthSettings
+from resnetkit.support.errors import UserError
+from resnetkit.support.files import write_text
+from resnetkit.support.plain import to_json
+from resnetkit.support.progress import Progress
+from resnetkit.training.checkpoints import Checkpoint
+from resnetkit.training.devices import own_generators, seed_generators
+from resnetkit.training.loop import Trainer
+from resnetkit.training.optimisation import Optimisation
+from resnetkit.training.stopping import SharedError
+
+FORMAT = 1  # of the folder of finished runs
+TEST_IMAGES = 1000
+
+
+@dataclass(frozen=True)
+class Run:
+    """One network's training. The curves have a point for each epoch; final errors are in evaluation mode."""
+
+    name: str
+    depth: int
+    plain: bool
+    seed: int
+    parameters: int
+    training_curve: list[tuple[float, float]]  # epoch, and the error on its batches
+    test_curve: list[tuple[float, float]]
+    training_error: float
+    test_error: float
+
+
+def member(depth: int, plain: bool, classes: int, **options: object) -> Architecture:
+    """A network of the CIFAR family. Its shortcuts have no weights, so twins have equal parameters."""
+    found = architecture(f"resnet{depth}-cifar", plain=plain, num_classes=classes, **options)
+    return replace(found, name=_name(depth, plain))
+
+
+def seeded_network(design: Architecture, seed: int) -> Network:
+    """Twins get the same starting weights from the same seed."""
+    cpu = torch.device("cpu")
+    with own_generators(cpu):
+        seed_generators(cpu, seed)
+        return build(design)
+
+
+def optimisation_for(settings: DepthSettings) -> Optimisation:
+    """The paper's SGD, with one short cycle of the rate in place of its long steps."""
+    return Optimisation(
+        epochs=settings.epochs,
+        batch_size=64,
+        lr=0.05,
+        nesterov=True,
+        weight_decay=1e-4,
+        schedule="cosine",
+        warmup=0.2,
+        refit_images=1024,
+    )
+
+
+class Nursery:
+    """Trains the family's networks on one sample, and keeps them in a folder named for data and recipe.
+
+    So a run that was finished is never repeated or replaced, and one that was stopped goes on.
+    """
+
+    def __init__(
+        self, dataset: Dataset, settings: DepthSettings, out: Path, device: torch.device, progress: Progress
+    ) -> None:
+        digest = dataset.digest
+        dataset = dataset.for_training(progress, keep_all=True)
+        dataset = dataset if "test" in dataset.splits else dataset.with_validation()
+        preprocessing = shrunk(dataset, settings.size)
+        self.classes, self.device, self.progress = dataset.classes, device, progress
+        self.training = sample(dataset.train, settings.images, preprocessing, progress)
+        self.test = sample(_held_out(dataset, self.training), TEST_IMAGES, preprocessing, progress)
+        self.optimisation = optimisation_for(settings)
+        recipe = to_json([FORMAT, len(self.training.labels), preprocessing, self.optimisation])
+        self.folder = out / "networks" / f"{digest[:8]}-{xxhash.xxh32_hexdigest(recipe.encode())}"
+
+    def model_file(self, depth: int, plain: bool, seed: int) -> Path:
+        return self.folder / f"{_name(depth, plain)}-seed{seed}.safetensors"
+
+    def has(self, depth: int, plain: bool, seed: int) -> bool:
+        model = self.model_file(depth, plain, seed)
+        return model.exists() and model.with_suffix(".json").exists()
+
+    def run(self, depth: int, plain: bool, seed: int) -> Run:
+        """The record of a network that has been trained."""
+        path = self.model_file(depth, plain, seed).with_suffix(".json")
+        try:
+            return TypeAdapter(Run).validate_json(path.read_bytes())
+        except ValidationError as error:
+            raise UserError(f"{path} is damaged. Delete it, and that network is trained again.") from error
+
+    def train(self, depth: int, plain: bool, seed: int, on_epoch: Callable[[], None] = lambda: None) -> None:
+        design, model = member(depth, plain, len(self.classes)), self.model_file(depth, plain, seed)
+        network = seeded_network(design, seed).to(self.device)
+        fast, checkpoint = accelerate(network, self.progress), Checkpoint(model.with_suffix(".checkpoint"))
+        trainer = Trainer(
+            network, seed=seed, checkpoint=checkpoint, progress=self.progress, on_record=lambda _: on_epoch()
+        )
+        try:
+            records = trainer.fit(
+                fast,
+                self._batches(seed),
+                self.optimisation,
+                validate=lambda: {"test_error": self.test.error(fast)},
+                description=f"{design.name}, seed {seed}",
+            )
+        except SharedError as error:
+            checkpoint.path.unlink(missing_ok=True)
+            raise UserError(
+                f"{design.name} cannot be trained: its numbers overflow, as `resnet study gradients` shows.\n"
+                "Leave its depth out of --depths. The networks that are finished are kept."
+            ) from error
+        run = Run(
+            name=design.name,
+            depth=depth,
+            plain=plain,
+            seed=seed,
+            parameters=sum(parameter.numel() for parameter in network.parameters()),
+            training_curve=[(record["epoch"], 1 - record["accuracy"]) for record in records],
+            test_curve=[(r["epoch"], r["test_error"]) for r in records if "test_error" in r],
+            training_error=self.training.error(fast),
+            test_error=records[-1]["test_error"],
+        )
+        seen = {"train": self.training.fingerprints}
+        Classifier(network, design, self.classes, self.training.preprocessing, fingerprints=seen).save(model)
+        write_text(model.with_suffix(".json"), to_json(run))
+        checkpoint.path.unlink(missing_ok=True)
+
+    def _batches(self, seed: int) -> Batches:
+        """No augmentation: the question is whether a network can fit its training pictures at all."""
+        data, size = self.training, self.optimisation.batch_size
+        return Batches(
+            data.pictures, data.labels, data.preprocessing, batch_size=size, seed=seed, device=self.device
+        )
+
+
+def _held_out(dataset: Dataset, training: Sample) -> Split:
+    """The test split, or else the validation split, without copies of the pictures to train on."""
+    split = dataset.splits.get("test") or dataset.splits.get("validation")
+    if not split or not (split := split.subset(~np.isin(split.fingerprints, training.fingerprints))):
+        raise UserError(f"{dataset.name} has no pictures to test on besides those to train on.")
+    return split
+
+
+def _name(depth: int, plain: bool) -> str:
+    return f"{'plain' if plain else 'resnet'}{depth}"
+
+
+def saved_networks(dataset: Dataset, out: Path, kind: str, shallowest: bool = False) -> list[Path]:
+    """The `plain` or `resnet` models trained on this data in `out`, or else beside it.
+
+    The deepest come first, or the shallowest; and of those, the newest.
+    """
+    pattern = f"networks/{dataset.digest[:8]}-*/{kind}[0-9]*-seed*.safetensors"
+    found = list(out.glob(pattern)) or list(out.absolute().parent.glob(f"*/{pattern}"))
+
+    def depth_then_age(path: Path) -> tuple[int, float]:
+        depth = int(path.name.removeprefix(kind).partition("-")[0])
+        return -depth if shallowest else depth, path.stat().st_mtime
+
+    return sorted(found, key=depth_then_age, reverse=True)

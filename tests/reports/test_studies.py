@@ -1,0 +1,75 @@
+"""Each page's words follow from its numbers, whichever way they fall."""
+
+import math
+
+import pytest
+
+from resnetkit.reports.studies import gradients, identity, lesion, paths
+from resnetkit.reports.studies.story import study_page
+from resnetkit.studies.gradients import ALIVE, GradientResult, Probe, fate
+from resnetkit.studies.identity import Deepening, IdentityResult, Responses
+from resnetkit.studies.lesion import Deletion, LesionResult, Singles
+from resnetkit.studies.paths import PathResult
+from resnetkit.studies.sample import Origin
+from resnetkit.studies.statistics import BlockStatistics
+from tests.reports.reading import Page
+
+ORIGIN = Origin("<b>", "test", 10, 10, (8, 8), (8, 8))
+
+
+def gradient_story(plain, residual):
+    probes = [
+        Probe(1202, is_plain, batch_norm, init, 0, fate([norm] * 3), [norm] * 3, [norm] * 3)
+        for is_plain, norm in ((True, plain), (False, residual))
+        for batch_norm in (True, False)
+        for init in ("default", "he")
+    ]
+    return gradients.story(GradientResult(ORIGIN, ALIVE, probes))
+
+
+def test_overflow_is_called_overflow_and_never_a_number():
+    story = gradient_story(plain=0.0, residual=math.nan)
+    page = Page(study_page(story, "gradients"))
+    assert "The claim is contradicted here" in page.texts
+    assert "underflows to zero at 1202 layers. The residual network's overflows at 1202 layers." in page.text
+    assert not {"nan", "inf", "(nan)", "(inf)"} & set(page.text.split())
+    assert "pictures of <b>" in page.text
+
+
+@pytest.mark.parametrize(("plain", "verdict"), [(1e-9, "supported"), (1e9, "supported"), (1.0, "not tested")])
+def test_shortcuts_get_credit_only_where_the_plain_gradient_fails(plain, verdict):
+    assert gradient_story(plain, residual=1.0).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("ratio", "change", "verdict"),
+    [(0.3, 0, "supported"), (2, 0, "partly supported"), (2, 0.1, "contradicted")],
+)
+def test_identity(ratio, change, verdict):
+    responses = [Responses("resnet8", False, [1.0]), Responses("plain8", True, [0.99])]
+    blocks = [BlockStatistics(0, True, 1, ratio, ratio)]
+    assert (
+        identity.story(
+            IdentityResult("resnet8", ORIGIN, blocks, responses, Deepening(1, 2, 5, change, 10))
+        ).verdict
+        == verdict
+    )
+
+
+@pytest.mark.parametrize(
+    ("whole", "without", "verdict"),
+    [(0.1, 0.11, "supported"), (0.1, 0.6, "contradicted"), (0.9, 0.9, "not tested")],
+)
+def test_lesion(whole, without, verdict):
+    singles = Singles("resnet8", whole, [Deletion(0, True, without)])
+    assert lesion.story(LesionResult(ORIGIN, 0.9, singles, None, [], [])).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("shares", "verdict"), [([0.8, 0.1, 0.1], "supported"), ([0.1, 0.1, 0.8], "contradicted")]
+)
+def test_paths(shares, verdict):
+    result = PathResult("resnet8", ORIGIN, 2, [0, 1, 2], [0.25, 0.5, 0.25], [[0, -1, -2]], [shares])
+    story = paths.story(result)
+    assert story.verdict == verdict
+    assert story.findings[1].text.endswith("by about 0.1.")
