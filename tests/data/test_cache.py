@@ -13,8 +13,7 @@ SIZE = Preprocessing((48, 64))
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "MEAN_CHUNK", 4)
-    monkeypatch.setattr(cache, "LONGEST_CHUNK", 8)
+    monkeypatch.setattr(gallery, "PHOTO_CHUNK", 4)
     return class_folders(tmp_path / "photos", {"a": 20, "b": 20})
 
 

@@ -29,7 +29,12 @@ def test_a_centre_crop_is_torchvisions(width, height):
     ]
     result = ours.normalise(ours.load(image)[None])
     assert result.is_contiguous(memory_format=torch.channels_last)
-    torch.testing.assert_close(result[0], transforms.Compose(steps)(image), atol=0.04, rtol=0)
+    torch.testing.assert_close(
+        result[0],
+        transforms.Compose(steps)(image),
+        atol=0.04 if max(width, height) > 10 * min(width, height) else 1e-5,
+        rtol=0,
+    )
 
 
 @pytest.mark.parametrize("size", [(100, 1500), (1500, 100), (480, 640)])

@@ -21,17 +21,15 @@ from resnetkit.support.files import atomic, cache_folder
 
 FORMAT = 1
 DEFAULT_GIGABYTES = 20
-MEAN_CHUNK = 128
-LONGEST_CHUNK = 512
 
 
-def cut(stamps: np.ndarray) -> list[range]:
-    """The chunks of a collection with these stamps."""
-    marks = [0, *(np.flatnonzero(stamps[:-1] % MEAN_CHUNK == 0) + 1).tolist(), len(stamps)]
+def cut(stamps: np.ndarray, usual: int) -> list[range]:
+    """The chunks of a collection with these stamps: about the `usual` length, and at most twice that."""
+    marks = [0, *(np.flatnonzero(stamps[:-1] % usual == 0) + 1).tolist(), len(stamps)]
     return [
-        range(start, min(start + LONGEST_CHUNK, end))
+        range(start, min(start + 2 * usual, end))
         for first, end in pairwise(marks)
-        for start in range(first, end, LONGEST_CHUNK)
+        for start in range(first, end, 2 * usual)
     ]
 
 

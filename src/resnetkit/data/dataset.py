@@ -65,6 +65,14 @@ class Split:
         rank = np.arange(len(self)) - np.searchsorted(self.labels[order], self.labels[order])
         return self.subset(np.sort(order[np.argsort(rank, kind="stable")[:count]]))
 
+    def lots(self) -> np.ndarray:
+        """A random uint64 for each picture, shared by those that must stay together: copies and groups."""
+        dataset = self.dataset
+        area = dataset.gallery.survey["size"][self.rows].prod(axis=1, dtype=np.int64)
+        seniority = np.lexsort((self.fingerprints, np.array([len(name) for name in self.names]), -area))
+        groups = [dataset.groups[row] for row in self.rows.tolist()] if dataset.groups else []
+        return lots(self.fingerprints, seniority, dataset.gallery.copies[self.rows], groups)
+
     def pictures(self, preprocessing: Preprocessing, progress: Progress = SILENT) -> Pictures:
         return self.dataset.gallery.pictures(preprocessing, progress).subset(self.rows)
 
@@ -138,12 +146,8 @@ class Dataset:
         if "validation" in self.splits or not fraction or at_most == 0:
             return self
         train = self.train
-        area = self.gallery.survey["size"][train.rows].prod(axis=1, dtype=np.int64)
-        seniority = np.lexsort((train.fingerprints, [len(name) for name in train.names], -area))
-        groups = [self.groups[row] for row in train.rows.tolist()] if self.groups else []
-        drawn = lots(train.fingerprints, seniority, self.gallery.copies[train.rows], groups)
         sides = self.sides.copy()
-        sides[train.rows[hold_out(drawn, train.labels, fraction, at_most)]] = VALIDATION
+        sides[train.rows[hold_out(train.lots(), train.labels, fraction, at_most)]] = VALIDATION
         return replace(self, sides=sides)
 
     def with_classes(self, classes: Sequence[str]) -> Dataset:

@@ -20,6 +20,7 @@ from resnetkit.data.survey import survey_pixels, survey_type
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.threads import thread_quota
 
+PHOTO_CHUNK, SMALL_CHUNK = 64, 1024  # pictures in a cache file, on average: some megabytes either way
 MEMORY_BYTES = 256 * 2**20  # small pictures stay in memory up to here
 
 
@@ -99,7 +100,7 @@ class Gallery:
         kinds = self.survey.dtype.descr, preprocessing and preprocessing.geometry
         chunks = [
             Chunk(rows, *(self.cache.path(self._stamps[rows], kind) for kind in kinds))
-            for rows in cut(self._stamps)
+            for rows in cut(self._stamps, SMALL_CHUNK if self.small else PHOTO_CHUNK)
         ]
         surveys = {chunk.survey: len(chunk.rows) * self.survey.itemsize for chunk in chunks}
         self.cache.reserve(surveys | {chunk.pictures: len(chunk.rows) * picture_bytes for chunk in chunks})
@@ -148,10 +149,13 @@ class Gallery:
         try:
             source = self.images[row]
             image, size = decode_with_size(source, USUAL_DETAIL)
-            survey = survey_pixels(np.asarray(image)[None], self.survey.dtype)
+            pixels = np.asarray(image)[None]
+            survey = survey_pixels(pixels, self.survey.dtype)
             survey["size"] = size
             if preprocessing is None:
                 return Reading(survey)
+            if _is_kept_as_it_is(pixels, preprocessing):
+                return Reading(survey, pixels[0])
             enough = preprocessing.detail == USUAL_DETAIL or size == image.size[::-1]
             return Reading(survey, preprocessing.resize(image) if enough else preprocessing.load(source))
         except Unreadable as error:

@@ -18,7 +18,7 @@ def lots(
     """
     own = fingerprints.copy()
     named = np.flatnonzero([bool(group) for group in groups])
-    own[named] = np.fromiter((hashed(groups[index]) for index in named), np.uint64, len(named))
+    own[named] = np.fromiter((hashed(groups[index]) for index in named.tolist()), np.uint64, len(named))
     order = seniority[np.argsort(~np.isin(seniority, named), kind="stable")]
     links = np.concatenate([_links(copies[order]), _links(own[order])])
     result = np.empty_like(own)

@@ -26,6 +26,7 @@ TOLERATED_LOSS = 0.25  # of a class's score
 class Mirror:
     flip: bool
     reason: str
+    harms: bool = False  # shown to harm, and not merely not shown to be safe
 
 
 def decide_mirror(split: Split) -> Mirror:
@@ -48,16 +49,14 @@ def compare_views(plain: torch.Tensor, mirrored: torch.Tensor, sample: Split) ->
     """The decision from features (N, D) of the sample's pictures and of their mirror images."""
     classes, labels = np.unique(sample.labels, return_inverse=True)
     before, after = _scores(plain, mirrored, torch.from_numpy(labels))
+    for index, label in enumerate(classes):
+        if _is_lost(before[labels == index], after[labels == index], 4.0):
+            name = sample.dataset.classes[label]
+            return Mirror(False, f"mirror images of the class {name} do not look like it", harms=True)
+    if _is_lost(before, after, 2.5):
+        return Mirror(False, "mirror images do not look like their class", harms=True)
     if not _is_clear(before, 2.0):
         return Mirror(False, "the pictures do not show that mirror images keep their class")
-    for index, label in enumerate(classes):
-        own = labels == index
-        if _is_lost(before[own], after[own], 4.0):
-            return Mirror(
-                False, f"mirror images of the class {sample.dataset.classes[label]} do not look like it"
-            )
-    if _is_lost(before, after, 2.5):
-        return Mirror(False, "mirror images do not look like their class")
     return Mirror(True, "mirror images look like their class")
 
 
@@ -68,7 +67,7 @@ def _is_clear(values: np.ndarray, errors: float) -> bool:
 
 def _is_lost(before: np.ndarray, after: np.ndarray, errors: float) -> bool:
     loss = before - after
-    return _is_clear(loss, errors) and loss.mean() > TOLERATED_LOSS * abs(before.mean())
+    return _is_clear(before, 2.0) and _is_clear(loss, errors) and loss.mean() > TOLERATED_LOSS * before.mean()
 
 
 def _scores(

@@ -1,6 +1,7 @@
 """From whatever the user names to a `Dataset`."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,19 +25,22 @@ def open_dataset(
     preprocessing: Preprocessing | None = None,
     progress: Progress = SILENT,
     *,
+    size: tuple[int, int] | None = None,
     look_only: bool = False,
 ) -> Dataset:
     """Read a name, a path, `(images, labels)`, a PyTorch data set, or a dict of splits of the last two.
 
     Every picture is decoded now, so a bad file cannot end a run later. The same pass caches the pictures for
-    `preprocessing`, by default the one that suits the data. With `look_only`, the cache is not written.
+    `preprocessing`, by default the one that suits the data, at `size` if that is given. With `look_only`,
+    the cache is not written.
     """
     if isinstance(source, Dataset):
         return source
     listing = list_source(source, progress)
-    size = _typical_size(listing)
-    preprocessing = preprocessing or suggest(size)
-    gallery = Gallery(listing.images, is_small(size), Cache(writable=not look_only))
+    typical = _typical_size(listing)
+    preprocessing = preprocessing or suggest(typical)
+    preprocessing = replace(preprocessing, size=size or preprocessing.size)
+    gallery = Gallery(listing.images, is_small(typical), Cache(writable=not look_only))
     gallery.read(None if look_only else preprocessing, progress)
     causes = sorted(gallery.causes.items())
     sides = listing.sides.copy()
@@ -50,7 +54,7 @@ def open_dataset(
         groups=listing.groups,
         has_splits=listing.has_splits,
         numbered=listing.numbered,
-        size=size,
+        size=typical,
         preprocessing=preprocessing,
         unreadable=tuple(
             Problem(listing.images.names[r], cause, SPLITS[listing.sides[r]]) for r, cause in causes

@@ -23,6 +23,7 @@ MAX_SIDE = 4096
 USUAL_DETAIL = 512
 SMALL_AREA = 64 * 64
 PHOTO_SIDE = 224
+LEAST_PHOTO_SIDE = 128
 STRIDE = 32
 
 
@@ -83,28 +84,40 @@ class Preprocessing:
 
     def resize(self, image: Image.Image) -> np.ndarray:
         """An RGB image at the network's size: uint8 HWC."""
-        return np.array(image.resize(self.size[::-1], FILTERS[self.interpolation], self.box(*image.size)))
+        size, resample = self.size[::-1], FILTERS[self.interpolation]
+        if self.fit == "stretch":
+            return np.array(image.resize(size, resample))
+        columns, rows, left, top = self._scaled(*image.size)
+        if columns * rows > 16 * math.prod(size):  # the same to within one level, without making the rest
+            return np.array(image.resize(size, resample, self.box(*image.size)))
+        return np.array(
+            image.resize((columns, rows), resample).crop((left, top, left + size[0], top + size[1]))
+        )
 
     def box(self, width: int, height: int) -> tuple[float, float, float, float]:
         """Left, top, right and bottom of the part of a picture that the network sees."""
         if self.fit == "stretch":
             return 0, 0, width, height
+        columns, rows, left, top = self._scaled(width, height)
+        bottom, right = top + self.size[0], left + self.size[1]
+        return left * width / columns, top * height / rows, right * width / columns, bottom * height / rows
+
+    def _scaled(self, width: int, height: int) -> tuple[int, int, int, int]:
+        """A picture's width and height before the crop, and the crop's left and top."""
         rows, columns = self.cover
         if rows * width >= columns * height:
             columns = rows * width // height
         else:
             rows = columns * height // width
         whole = round if self.crop_rounding == "nearest" else math.floor
-        top, left = whole((rows - self.size[0]) / 2), whole((columns - self.size[1]) / 2)
-        bottom, right = top + self.size[0], left + self.size[1]
-        return left * width / columns, top * height / rows, right * width / columns, bottom * height / rows
+        return columns, rows, whole((columns - self.size[1]) / 2), whole((rows - self.size[0]) / 2)
 
     def normalise(self, pictures: np.ndarray | torch.Tensor) -> torch.Tensor:
         """uint8 NHWC to float32 NCHW, laid out channels-last."""
         import torch
 
         if isinstance(pictures, np.ndarray):
-            pictures = torch.from_numpy(np.require(pictures, requirements="CW"))
+            pictures = torch.from_numpy(np.require(pictures, requirements=["C", "W"]))
         scale, shift = (torch.from_numpy(a).to(pictures.device, non_blocking=True) for a in self._affine)
         return pictures.to(torch.float32, copy=True).mul_(scale).add_(shift).permute(0, 3, 1, 2)
 
@@ -121,8 +134,12 @@ def is_small(size: tuple[int, int]) -> bool:
     return math.prod(size) <= SMALL_AREA
 
 
-def whole_picture(size: tuple[int, int], side: int = PHOTO_SIDE) -> Preprocessing:
-    """Whole pictures of about the shape of `size`, on about `side` squared pixels, in whole strides."""
+def whole_picture(size: tuple[int, int]) -> Preprocessing:
+    """Whole pictures of about the shape of `size`, in whole strides, on about as many pixels as ImageNet's.
+
+    Smaller ones are enlarged only to twice their sides, past which a network finds nothing new.
+    """
+    side = min(max(2 * math.sqrt(math.prod(size)), LEAST_PHOTO_SIDE), PHOTO_SIDE)
     stretch = math.sqrt(min(max(size[0] / size[1], 1 / 12), 12))
     height, width = (max(1, round(length / STRIDE)) * STRIDE for length in (side * stretch, side / stretch))
     return Preprocessing((height, width), interpolation="bicubic")

@@ -51,6 +51,13 @@ METHODS = {
 }
 
 
+@dataclass(frozen=True)
+class Sized:
+    """The one setting that reading the data needs, so that photos are decoded once."""
+
+    size: recipes.Size | None = None
+
+
 def plan(
     data: Any, typed: Typed, module: nn.Module | None, folder: RunFolder, world: World, progress: Progress
 ) -> Job:
@@ -61,7 +68,8 @@ def plan(
     device = choose_device(settings.device, world.local_rank)
 
     held_back = HeldNotes(progress)
-    dataset = open_dataset(typed["data"] if data is None else data, progress=held_back)
+    size = world.share(lambda: validated(Sized, pick(typed, Sized)).size)
+    dataset = open_dataset(typed["data"] if data is None else data, progress=held_back, size=size)
     name, reason = choose_recipe(dataset, typed)
     method = METHODS[name]
     progress.note(f"Recipe: {name}{reason}.")

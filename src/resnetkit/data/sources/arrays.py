@@ -48,7 +48,7 @@ def from_arrays(name: str, parts: Parts, classes: Sequence[str] | None = None) -
         known if known.dtype.kind == "i" else known.tolist(),
         None if None in parts else sides,
         classes,
-        notes=unlabelled_note(np.count_nonzero(~labelled)),
+        notes=unlabelled_note(int(np.sum(~labelled))),
     )
 
 
@@ -84,7 +84,7 @@ def _rgb(stacks: list[np.ndarray]) -> np.ndarray:
     for stack, part in zip(stacks, np.split(pixels, np.cumsum([len(s) for s in stacks])), strict=False):
         if stack.shape[3] == 4:
             for index, picture in enumerate(stack):
-                part[index] = decode(picture)
+                part[index] = np.asarray(decode(picture))
         elif stack.shape[3] == 3 and stack.flags.c_contiguous:
             part[:] = stack
         else:

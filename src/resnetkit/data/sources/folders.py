@@ -19,7 +19,7 @@ class Folder:
         folders, files = ([], []) if any(parent.is_relative_to(real) for parent in above) else contents(path)
         self.pictures = [file for file in files if is_picture(file)]
         inner = (Folder(Path(folder), (*above, real)) for folder in folders)
-        self.folders = [folder for folder in inner if folder.pictures or folder.folders]
+        self.folders: list[Folder] = [folder for folder in inner if folder.pictures or folder.folders]
 
     def all_pictures(self) -> list[str]:
         return self.pictures + [path for folder in self.folders for path in folder.all_pictures()]

@@ -1,0 +1,93 @@
+"""Chooses how many stages to keep, and turns the pictures into the head's examples.
+
+A pretrained network's last stage is specific to the classes that it was trained on. For pictures of
+materials, surfaces or shapes, the stage before it often tells more, and costs less.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from resnetkit.data import Preprocessing, Split
+from resnetkit.data.mirror import compare_views, probe_sample
+from resnetkit.inference import Classifier
+from resnetkit.models import Network
+from resnetkit.training.finetune.features import Extractor, Pooled, Vectors, weights_digest
+from resnetkit.training.finetune.probe import loss_of
+from resnetkit.training.finetune.recipe import Finetune
+from resnetkit.training.finetune.start import possible_stages
+from resnetkit.training.job import Job
+
+SAMPLE = 1000
+
+
+@dataclass
+class Examples:
+    """The first vectors are the training split's, in the order of `train`. Mirror images follow them."""
+
+    train: Split
+    vectors: Vectors
+    labels: np.ndarray
+    mirrors: bool  # false if mirror images turned out to be of another class
+
+
+class Frozen:
+    """The starting model's view of a job's pictures."""
+
+    def __init__(self, job: Job, recipe: Finetune, start: Classifier, preprocessing: Preprocessing) -> None:
+        assert start.architecture is not None and isinstance(start.network, Network)
+        self.job, self.recipe, self.preprocessing, self.network = job, recipe, preprocessing, start.network
+        self.digest = weights_digest(start.network)
+        possible = list(possible_stages(start.architecture))
+        open_choice = not recipe.trains_layers and len(possible) > 3  # a cut model has had its choice
+        self.candidates = [recipe.stages] if recipe.stages else possible[-2 if open_choice else -1 :]
+        self.sample = probe_sample(job.dataset.train, SAMPLE)
+        self._extractors: dict[tuple[int, ...], Extractor] = {}
+
+    def choose_stages(self) -> int:
+        """The last stage stays, unless the one before is better by more than one standard error."""
+        if len(self.candidates) == 1 or len(self.sample) < 4:
+            return self.candidates[-1]
+        earlier, last = (loss_of(self._sample_vectors[stages], self.sample) for stages in self.candidates)
+        gain = last - earlier
+        return self.candidates[0 if gain.mean() > gain.std() / len(gain) ** 0.5 else 1]
+
+    def examples(self, stages: int) -> Examples:
+        train, extractor = self.job.dataset.train, self._extractor(stages)
+        rest = train.subset(~np.isin(train.rows, self.sample.rows))
+        vectors = Vectors(extractor.width)
+        vectors.append(self._sample_vectors[stages].numpy())
+        for chunk in extractor.chunks(rest, "Computing features") if len(rest) else ():
+            vectors.append(chunk)
+        train = Split(train.name, train.dataset, np.concatenate([self.sample.rows, rest.rows]))
+        mirrored = self.sample.sample(self.recipe.mirrored_images * (self.recipe.augmentation.flip != "none"))
+        views = extractor.all(mirrored, "Computing features of mirror images", mirrored=True)
+        plain = self._sample_vectors[stages][torch.tensor(np.isin(self.sample.rows, mirrored.rows))]
+        if (
+            len(mirrored)
+            and self.recipe.check_mirror
+            and (harm := compare_views(plain, views, mirrored)).harms
+        ):
+            self.job.note(f"Mirroring is off after all: to the pretrained layers, {harm.reason}.")
+            return Examples(train, vectors, train.labels, mirrors=False)
+        vectors.append(views.numpy())
+        return Examples(train, vectors, np.concatenate([train.labels, mirrored.labels]), mirrors=True)
+
+    def vectors_of(self, split: Split, stages: int) -> Tensor:
+        return self._extractor(stages).all(split, f"Computing {split.name} features")
+
+    @cached_property
+    def _sample_vectors(self) -> dict[int, Tensor]:
+        """One pass serves every candidate."""
+        together = self._extractor(*self.candidates).all(self.sample, "Computing features of a sample")
+        widths = [self._extractor(stages).width for stages in self.candidates]
+        return dict(zip(self.candidates, torch.split(together, widths, dim=1), strict=True))
+
+    def _extractor(self, *stages: int) -> Extractor:
+        if stages not in self._extractors:
+            module = Pooled(self.network, stages)
+            self._extractors[stages] = Extractor(self.job, module, self.preprocessing, self.digest)
+        return self._extractors[stages]

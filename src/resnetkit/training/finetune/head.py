@@ -1,0 +1,68 @@
+"""The new head, which learns from stored vectors and is then written into the network."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from resnetkit.data import Order
+from resnetkit.models import Network
+from resnetkit.training.finetune.features import Vectors
+
+STATISTICS_FROM = 2000  # vectors
+
+
+def centre_and_scale(vectors: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and deviation. A floor keeps a channel that hardly moves from being magnified."""
+    deviation, mean = torch.std_mean(vectors, dim=0, correction=0)
+    return mean, deviation + 0.3 * deviation.mean() + 1e-6
+
+
+class Head(nn.Module):
+    """The network's last one or two linear layers, on standardised vectors."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, network: Network, vectors: Vectors) -> None:
+        super().__init__()
+        sample = vectors[np.arange(0, len(vectors), len(vectors) // STATISTICS_FROM + 1)]
+        for name, value in zip(("centre", "scale"), centre_and_scale(sample), strict=True):
+            self.register_buffer(name, value)
+        self.layers = nn.ModuleList(nn.Linear(one.in_features, one.out_features) for one in _layers(network))
+        for parameter in self.layers[-1].parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        x = self.layers[0]((vectors - self.centre) / self.scale)
+        return self.layers[1](x.relu()) if len(self.layers) > 1 else x
+
+    @torch.no_grad()
+    def install(self, network: Network) -> None:
+        """Make `network` compute this head. Standardising is linear, so the first layer absorbs it."""
+        targets = _layers(network)
+        for target, layer in zip(targets, self.layers, strict=True):
+            target.load_state_dict(layer.state_dict())
+        targets[0].weight.div_(self.scale)
+        targets[0].bias.sub_(targets[0].weight @ self.centre)
+
+
+def _layers(network: Network) -> list[nn.Linear]:
+    hidden = getattr(network, "hidden", None)
+    return [network.fc] if hidden is None else [hidden, network.fc]
+
+
+class VectorBatches:
+    """Stored vectors and their labels, as the loop takes them."""
+
+    def __init__(self, vectors: Vectors, labels: np.ndarray, order: Order) -> None:
+        self.vectors, self.labels, self.order = vectors, labels, order
+
+    def __len__(self) -> int:
+        return self.order.steps
+
+    def epoch(self, epoch: int, start: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+        for step in range(start, len(self)):
+            indices = self.order.indices(epoch, step)[self.order.share]
+            yield self.vectors[indices], torch.from_numpy(self.labels[indices])

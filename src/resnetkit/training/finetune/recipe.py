@@ -1,0 +1,114 @@
+"""The settings of `finetune`, and their defaults for a data set."""
+
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from resnetkit.data import Augmentation, Dataset
+from resnetkit.data.preprocessing import is_small, whole_picture
+from resnetkit.inference import load_network
+from resnetkit.support.errors import UserError
+from resnetkit.training.config import OWN_MODULE, Typed
+from resnetkit.training.optimisation import Count, Optimisation, Share
+from resnetkit.training.recipes import Recipe, balance_for, holdout_for
+
+MODEL_DEFAULTS = {"head_width": 1024, "stochastic_depth": 0.0}
+LARGE = 5000  # training pictures, from which training the layers gains on nearly any task
+LAYER_AUGMENTATION = Augmentation(flip="random", min_area=0.8)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finetune(Recipe):
+    """The optimisation is the head's, unless `unfreeze` names layers: then it is theirs."""
+
+    unfreeze: Literal["auto", "none", "last", "all"] = "auto"
+    good_enough: Share = 0.9  # the head's balanced validation accuracy from which "auto" stops there
+    stages: Count = 0  # how many of the model's stages to keep; 0 lets cross-validation choose
+    mirrored_images: Count = 256  # mirror images that join the head's examples
+    check_mirror: bool = True  # whether pretrained features may overrule the decision to mirror
+
+    def __post_init__(self) -> None:
+        if self.normalise != "imagenet":
+            raise UserError("finetune normalises pictures as its starting model did, so normalise is fixed.")
+        frozen = {**asdict(Augmentation(self.augmentation.flip)), "image_scales": (1.0,), "refit_images": 0}
+        values = asdict(self.augmentation) | vars(self)
+        changed = [name for name, value in frozen.items() if values[name] != value]
+        if changed and not self.trains_layers:
+            raise UserError(
+                f"The setting {changed[0]} would have no effect: it needs unfreeze = last or all."
+            )
+
+    @property
+    def trains_layers(self) -> bool:
+        return self.unfreeze in ("last", "all")
+
+    def unused(self) -> dict[str, str]:
+        needs = super().unused()
+        if self.unfreeze != "auto":
+            needs["good_enough"] = "unfreeze = auto"
+        if self.augmentation.flip == "none":
+            needs["mirrored_images"] = "--flip"
+        return needs
+
+
+def finetune(dataset: Dataset, typed: Typed) -> Finetune:
+    count = len(dataset.train)
+    own_module = typed["model"].startswith(OWN_MODULE)
+    if own_module and (typed.get("unfreeze", "all") != "all" or typed.get("stages", 0)):
+        raise UserError("Your own module is trained whole. To freeze a part, turn its requires_grad off.")
+    unfreeze = typed.get("unfreeze", "all" if own_module else "auto")
+    layers = unfreeze in ("last", "all")
+    return Finetune(
+        **asdict(for_layers(count) if layers else for_head(count)),
+        augmentation=LAYER_AUGMENTATION if layers else Augmentation(flip="random"),
+        unfreeze=unfreeze,
+        good_enough=0.98 if count >= LARGE else 0.9,
+        check_mirror="flip" not in typed,
+        size=_size(dataset, typed["model"]),
+        normalise="imagenet",
+        balance=balance_for(dataset),
+        **holdout_for(dataset),
+    )
+
+
+def for_head(count: int) -> Optimisation:
+    """A step costs next to nothing, so a small set gets as many as the head needs."""
+    batch_size = 64 if count < 20_000 else 256
+    steps_per_epoch = max(1, count // batch_size)
+    epochs = max(10 if count >= LARGE else 20, math.ceil(100 / steps_per_epoch))
+    return Optimisation(epochs=epochs, batch_size=batch_size, lr=0.003, **_ADAMW)
+
+
+def for_layers(count: int) -> Optimisation:
+    """The head fits already, so few epochs at a low rate do."""
+    epochs = min(max(round(200 / math.sqrt(count)), 2), 5)
+    batch_size = 16 if count < 2000 else 32
+    return Optimisation(epochs=epochs, batch_size=batch_size, lr=0.0005, refit_images=256, **_ADAMW)
+
+
+_ADAMW: dict[str, Any] = {
+    "optimiser": "adamw",
+    "weight_decay": 0.05,
+    "decay_vectors": False,
+    "schedule": "cosine",
+    "warmup": 0.1,
+    "label_smoothing": 0.1,
+}
+
+
+def _size(dataset: Dataset, model: str) -> tuple[int, int]:
+    """An earlier model of small images keeps its size: its layers know no other scale."""
+    if Path(model).exists() and is_small(size := load_network(model).preprocessing.size):
+        return size
+    return whole_picture(dataset.size).size
+
+
+def describe_start(dataset: Dataset, name: str, options: Typed, defaults: Typed) -> dict[str, Any]:
+    """The fields of the architecture that can change under given weights."""
+    if refused := [key for key in options if key not in MODEL_DEFAULTS]:
+        raise UserError(
+            f"The weights of {name} do not fit a change of {', '.join(refused)}. "
+            "To train such a network without them, use --recipe scratch."
+        )
+    return MODEL_DEFAULTS | options

@@ -1,0 +1,72 @@
+"""The model that fine-tuning starts from, and the network that is made of its stages and a new head."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from resnetkit.data.hub import HubError
+from resnetkit.inference import Classifier, load_network
+from resnetkit.inference.pretrained import repository_of
+from resnetkit.models import Architecture, Network
+from resnetkit.models.building import assemble
+from resnetkit.support.errors import UserError
+from resnetkit.support.validation import validated
+from resnetkit.training.job import Job
+
+HEAD_PARTS = ("hidden.", "fc.")
+CHOICES = (
+    "start from a model file with --model FILE (`resnet import` makes one from a checkpoint), "
+    "or train without pretrained weights with --recipe scratch."
+)
+
+
+def load_start(job: Job) -> Classifier:
+    """Never falls back to random weights."""
+    if not Path(job.model).exists() and not Path(job.model).suffix:
+        try:
+            repository_of(job.model)
+        except UserError as error:
+            raise UserError(f"{error}\nOr {CHOICES}") from error
+    try:
+        start = load_network(job.model, job.progress)
+    except HubError as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(
+            f"finetune needs the pretrained weights of {job.model}. {cause}\nOr {CHOICES}"
+        ) from error
+    if start.preprocessing.mean_image is not None and start.preprocessing.size != job.recipe.size:
+        raise UserError(
+            f"{job.model} subtracts a mean image, so it takes only the size {start.preprocessing.size}."
+        )
+    start.network.to(job.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return start
+
+
+def possible_stages(design: Architecture) -> range:
+    """How many stages a network can be cut to. Some end in layers that belong to their last stage."""
+    can_cut = design.stem != "whitening" and not design.block.startswith("preact")
+    return range(1 if can_cut else len(design.layers), len(design.layers) + 1)
+
+
+def redesign(job: Job, design: Architecture, stages: int) -> Architecture:
+    """`design` with that many stages, and a head for the job's classes."""
+    if stages not in (possible := possible_stages(design)):
+        raise UserError(f"{job.model} can keep {' or '.join(map(str, possible))} stages, not {stages}.")
+    changes = {"layers": design.layers[:stages], "widths": design.widths[:stages], **job.model_options}
+    if design.stem == "whitening":  # it has no place for a hidden layer
+        changes["head_width"] = 0
+    return validated(Architecture, asdict(design) | changes | {"num_classes": len(job.dataset.classes)})
+
+
+def network_from(start: Classifier, design: Architecture, device: torch.device) -> Network:
+    network = assemble(design)
+    restore_layers(network, start)
+    return network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+
+def restore_layers(network: Network, start: Classifier) -> None:
+    """Give everything below the head the starting model's weights and statistics."""
+    given = start.network.state_dict()
+    weights = network.state_dict()
+    network.load_state_dict(weights | {key: given[key] for key in weights if not key.startswith(HEAD_PARTS)})
