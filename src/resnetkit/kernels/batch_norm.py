@@ -30,7 +30,7 @@ class Fitting(NamedTuple):
     bias: int  # the convolution's
     sums: int  # float64 [shares, 2, stride], or 0 to use the running statistics
     shares: int
-    count: int
+    pixels: int
     gamma: int = 0
     beta: int = 0
     running_mean: int = 0
@@ -51,11 +51,11 @@ def fitting_kernel(jobs: Any, _: int) -> None:
             for share in range(job.shares):
                 total += sums[2 * share * job.stride + c]
                 squares += sums[(2 * share + 1) * job.stride + c]
-            centre = total / job.count
-            variance = abs(squares / job.count - centre * centre)
+            centre = total / job.pixels
+            variance = abs(squares / job.pixels - centre * centre)
             if job.running_mean:
                 means[c] += job.momentum * (centre + bias - means[c])
-                variances[c] += job.momentum * (variance * job.count / (job.count - 1) - variances[c])
+                variances[c] += job.momentum * (variance * job.pixels / (job.pixels - 1) - variances[c])
         elif job.running_mean:
             centre, variance = means[c] - bias, variances[c]
         else:
@@ -104,7 +104,7 @@ class Differentiating(NamedTuple):
     sums: int
     out: int  # [5, stride], in the order of `Gradients`
     stride: int
-    count: int  # 0 if the statistics did not come from the batch
+    pixels: int  # 0 if the statistics did not come from the batch
 
 
 @kernel(Differentiating)
@@ -115,9 +115,9 @@ def differentiating_kernel(jobs: Any, _: int) -> None:
         scale, inverse = coefficients[SCALE * stride + c], coefficients[INVERSE_DEVIATION * stride + c]
         total = sums[TOTAL * stride + c]
         products = sums[PRODUCTS * stride + c] - total * coefficients[REMAINDER * stride + c]
-        if job.count:
-            out[c] = -scale / job.count * inverse * inverse * products
-            out[stride + c] = -scale / job.count * total - out[c] * coefficients[REMAINDER * stride + c]
+        if job.pixels:
+            out[c] = -scale / job.pixels * inverse * inverse * products
+            out[stride + c] = -scale / job.pixels * total - out[c] * coefficients[REMAINDER * stride + c]
         else:
             out[2 * stride + c] = scale * total
         out[3 * stride + c] = products * inverse

@@ -7,9 +7,9 @@ no way of changing a parameter can leave a stale copy.
 from typing import Any, NamedTuple
 
 from resnetkit.kernels import winograd
-from resnetkit.kernels.launch import helper
+from resnetkit.kernels.launch import helper, subroutine
 from resnetkit.kernels.processor import LANES, PANEL
-from resnetkit.kernels.simd import INTEGER, Memory, Value, cases, constant, emitted, integers, select
+from resnetkit.kernels.simd import INTEGER, Memory, Value, cases, constant, emitted, integers, loop, select
 
 
 class Filters(NamedTuple):
@@ -26,76 +26,69 @@ class Filters(NamedTuple):
     packed_panel: int  # and between panels
 
 
-def _lanes(stride: Value, count: Value) -> list[Value]:
-    """Offsets of a vector's lanes. Those past the last output repeat it, and their results go unused."""
-    return [select(count > lane, constant(lane, INTEGER), count - 1) * stride for lane in range(LANES)]
+def _mover(size: int, transform: winograd.Transform, packing: bool) -> Any:
+    """Moves `size` x `size` taps as one, for one vector of outputs and a few inputs."""
+    places = winograd.WINDOW if size > 1 else 1
 
-
-def _load(at: Value, lanes: list[Value], adjacent: bool) -> Value:
-    return Memory(at)[0] if adjacent else Memory(at).gather(lanes)
-
-
-def _store(at: Value, lanes: list[Value], adjacent: bool, value: Value) -> None:
-    if adjacent:
-        Memory(at)[0] = value
-    else:
-        Memory(at).scatter(lanes, value)
-
-
-def _movers(size: int, inward: winograd.Transform, outward: winograd.Transform) -> tuple[Any, Any]:
-    """Functions that pack and unpack one vector of outputs, for `size` x `size` taps."""
-    places = len(inward([0.0] * size))
-
-    def pack(
-        at: Value, row: Value, column: Value, stride: Value, count: Value, out: Value, place: Value
+    def move(
+        f: Any, weights: Value, row: Value, column: Value, packed: Value, outputs: Value, inputs: Value
     ) -> None:
-        lanes = _lanes(stride, count)
-        for adjacent in cases(stride.equals(1) & (count >= LANES)):
-            taps = (
-                [_load(at + i * row + j * column, lanes, adjacent) for j in range(size)] for i in range(size)
-            )
-            for j, values in enumerate(winograd.both_ways(inward, taps)):
-                for i, value in enumerate(values):
-                    Memory(out)[(i * places + j) * place] = value
+        # Lanes past the last output repeat it, and their results go unused.
+        lanes = [
+            select(outputs > n, constant(n, INTEGER), outputs - 1) * f.output_stride for n in range(LANES)
+        ]
+        for adjacent in cases(f.output_stride.equals(1) & (outputs >= LANES)):
+            for i in loop(inputs):
+                first, panel = weights + i * f.input_stride, Memory(packed + i * PANEL)
+                taps = [[Memory(first + y * row + x * column) for x in range(size)] for y in range(size)]
+                offsets = [[(y * places + x) * f.packed_tap for x in range(places)] for y in range(places)]
+                if packing:
+                    given = [[tap[0] if adjacent else tap.gather(lanes) for tap in line] for line in taps]
+                else:
+                    given = [[panel[offset] for offset in line] for line in offsets]
+                for x, values in enumerate(winograd.both_ways(transform, given)):
+                    for y, value in enumerate(values):
+                        if packing:
+                            panel[offsets[y][x]] = value
+                        elif adjacent:
+                            taps[y][x][0] = value
+                        else:
+                            taps[y][x].scatter(lanes, value)
 
-    def unpack(
-        at: Value, row: Value, column: Value, stride: Value, count: Value, data: Value, place: Value
-    ) -> None:
-        lanes = _lanes(stride, count)
-        for adjacent in cases(stride.equals(1) & (count >= LANES)):
-            packed = ([Memory(data)[(i * places + j) * place] for j in range(places)] for i in range(places))
-            for j, values in enumerate(winograd.both_ways(outward, packed)):
-                for i, value in enumerate(values):
-                    _store(at + i * row + j * column, lanes, adjacent, value)
-
-    return emitted(pack), emitted(unpack)
+    return emitted(move)
 
 
-_pack_tap, _unpack_tap = _movers(1, winograd.unchanged, winograd.unchanged)
-_pack_square, _unpack_square = _movers(3, winograd.filter_in, winograd.filter_out)
+_pack_tap, _unpack_tap = _mover(1, winograd.unchanged, True), _mover(1, winograd.unchanged, False)
+_pack_square, _unpack_square = _mover(3, winograd.filter_in, True), _mover(3, winograd.filter_out, False)
+
+
+@subroutine
+def _move_inputs(f: Filters, weights: int, packed: int, outputs: int, inputs: int, pack: bool) -> None:
+    offsets = integers(f.tap_offsets)
+    if f.winograd:
+        row, column = offsets[3] - offsets[0], offsets[1] - offsets[0]
+        if pack:
+            _pack_square(f, weights + offsets[0], row, column, packed, outputs, inputs)
+        else:
+            _unpack_square(f, weights + offsets[0], row, column, packed, outputs, inputs)
+        return
+    for tap in range(f.taps):
+        if pack:
+            _pack_tap(f, weights + offsets[tap], 0, 0, packed + tap * f.packed_tap, outputs, inputs)
+        else:
+            _unpack_tap(f, weights + offsets[tap], 0, 0, packed + tap * f.packed_tap, outputs, inputs)
 
 
 @helper
 def move_filters(f: Filters, weight: int, packed: int, first: int, count: int, pack: bool) -> None:
-    """Pack outputs `first` to `first + count` of the weights, or unpack their gradient."""
-    offsets = integers(f.tap_offsets)
-    # Walk the weights in the order they lie in memory: a panel, or one input, at a time.
-    span = PANEL if f.output_stride > f.input_stride else count
+    """Pack outputs `first` to `first + count` of the weights, or unpack their gradient.
+
+    The weights come from far away, so they are walked in about the order they lie in memory.
+    """
+    span, step = (PANEL, 64) if f.output_stride > f.input_stride else (count, 8)
     for start in range(0, count, span):
-        for i in range(f.inputs):
+        for i in range(0, f.inputs, step):
             for j in range(start, min(start + span, count), LANES):
                 at = weight + i * f.input_stride + (first + j) * f.output_stride
                 to = packed + j // PANEL * f.packed_panel + i * PANEL + j % PANEL
-                stride, left = f.output_stride, f.outputs - first - j
-                if f.winograd:
-                    row, column = offsets[3] - offsets[0], offsets[1] - offsets[0]
-                    if pack:
-                        _pack_square(at + offsets[0], row, column, stride, left, to, f.packed_tap)
-                    else:
-                        _unpack_square(at + offsets[0], row, column, stride, left, to, f.packed_tap)
-                    continue
-                for tap in range(f.taps):
-                    if pack:
-                        _pack_tap(at + offsets[tap], 0, 0, stride, left, to + tap * f.packed_tap, 0)
-                    else:
-                        _unpack_tap(at + offsets[tap], 0, 0, stride, left, to + tap * f.packed_tap, 0)
+                _move_inputs(f, at, to, f.outputs - first - j, min(step, f.inputs - i), pack)

@@ -202,7 +202,8 @@ class Normalise(Function):
     def backward(ctx: Any, gradient: Tensor, sums: Tensor) -> Any:
         _refuse_double_backward()
         gradient = _dense(gradient)
-        source, found = _raw_gradient(gradient, *ctx.saved_tensors, sums, ctx.channels)
+        raw, fitted = ctx.saved_tensors
+        source, found = _raw_gradient(gradient, raw, fitted, sums, ctx.channels)
         for_raw = read_into(new_map(*gradient.shape), source) if ctx.needs_input_grad[0] else None
         return *_wanted(ctx.needs_input_grad, for_raw, found.gamma, found.beta), None
 
@@ -247,5 +248,5 @@ class Pool(Function):
     def backward(ctx: Any, gradient: Tensor) -> Any:
         _refuse_double_backward()
         full = new_map(*ctx.shape)
-        pool(ctx.extents, full, _dense(gradient), *ctx.saved_tensors, backward=True)
+        pool(ctx.extents, full, _dense(gradient), ctx.saved_tensors[0], backward=True)
         return full, None, None

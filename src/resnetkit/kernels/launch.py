@@ -9,10 +9,11 @@ import ctypes
 import hashlib
 import os
 import struct
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cache
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,9 @@ from numba import types
 from resnetkit.kernels.processor import LANES
 from resnetkit.kernels.simd import call_address
 
-# A function that kernels call. Without Python's error checks it needs no Python wrapper either.
-helper = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
+# Functions that kernels call: one that stays a function, and one that is copied into its caller.
+subroutine = partial(numba.njit, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+helper = partial(subroutine, forceinline=True)
 
 _compiling = threading.RLock()
 _workqueue = threading.Lock()
@@ -51,10 +53,10 @@ class Kernel:
         self.launches = 0
 
     def compile(self) -> None:
-        with _caching():
+        with _caching() as kept:
             if self.compiled is None:
                 signature = types.void(types.CPointer(_numba_type(self.job_type)), types.intp)
-                self.compiled = numba.cfunc(signature, cache=True, error_model="numpy")(self.function)
+                self.compiled = numba.cfunc(signature, cache=kept, error_model="numpy")(self.function)
                 self.alone = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t)(self.compiled.address)
 
     def __call__(self, job: tuple, shares: int = 1) -> None:
@@ -87,8 +89,8 @@ def thread_pool() -> tuple[Callable[..., None], Any]:
     if "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
         numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # OpenMP is PyTorch's pool.
     threads = torch.get_num_threads()
-    with _caching():
-        loop = numba.njit("void(intp, intp, intp)", parallel=True, nogil=True, cache=True)(_spread)
+    with _caching() as kept:
+        loop = numba.njit("void(intp, intp, intp)", parallel=True, nogil=True, cache=kept)(_spread)
     numba.get_num_threads()  # Starts the pool, which resets OpenMP's thread count.
     torch.set_num_threads(threads)
     chosen = threading.local()
@@ -105,20 +107,23 @@ def thread_pool() -> tuple[Callable[..., None], Any]:
 @cache
 def compiled_folder() -> Path:
     """Named by all kernel sources, because Numba only notices changes to a function's own file."""
-    digest = hashlib.sha256(f"{LANES} {numba.__version__} {Path(__file__).parent}".encode())
+    digest = hashlib.sha256(f"{LANES} {numba.__version__} {sys.version} {__file__}".encode())
     for source in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(source.read_bytes())
+        digest.update(source.read_bytes() + str(source.stat().st_mtime).encode())
     root = numba.config.CACHE_DIR or platformdirs.user_cache_dir("resnetkit")
     return Path(root, "kernels", digest.hexdigest()[:16])
 
 
 @contextmanager
-def _caching() -> Iterator[None]:
+def _caching() -> Iterator[bool]:
+    """Point Numba at the folder. Gives whether it can be written: if not, each process compiles."""
     with _compiling:
         folder, before = compiled_folder(), numba.config.CACHE_DIR
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
         numba.config.CACHE_DIR = str(folder)
         try:
-            yield
+            yield os.access(folder, os.W_OK)
         finally:
             numba.config.CACHE_DIR = before
 

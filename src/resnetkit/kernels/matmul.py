@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-import numba
-
+from resnetkit.kernels.launch import subroutine
 from resnetkit.kernels.processor import LANES, LINE, ROWS
 from resnetkit.kernels.simd import Memory, Value, Variable, cases, constant, emitted, loop, multiply_add, when
 
@@ -63,7 +62,7 @@ def _prefetch(address: Value, floats: Value) -> None:
         Memory(address).prefetch(offset, level=2)
 
 
-@numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@subroutine
 def matmul(a: Left, b: Panel, c: Panel, rows: int, columns: int, depth: int, add: bool, ahead: Span) -> None:
     """c[rows, columns] (+)= a[rows, depth] @ b[depth, columns], for one panel of whole vectors.
 

@@ -110,10 +110,13 @@ def _option(scheme: Scheme, images: int, inputs: int, outputs: int, groups: int,
     width = round_up(-(-outputs // splits), PANEL) if splits > 1 else outputs
     window, weights = scheme.places_in * round_up(inputs), scheme.packed_taps * inputs
 
-    # With few tiles, all windows are transformed once and the weights pass by in cache-sized spans.
+    # With few tiles, all windows are transformed once and the weights pass by a few panels at a time.
     # With many, the weights stay packed and the tiles pass by in blocks.
     stationary = tiles * window <= WINDOWS_LIMIT and tiles < 2 * width
-    span = _even_part(width, (CACHE // 4 if stationary else PACKED_LIMIT) // weights, PANEL)
+    widest = PACKED_LIMIT // weights
+    span = _even_part(
+        width, min(widest, max(CACHE // 4 // weights, 4 * PANEL)) if stationary else widest, PANEL
+    )
     # A block gets a small part of the cache: the weights and the maps that stream by need the rest.
     fitting = CACHE // 8 // (window + scheme.places_out * span)
     fewest = FEWEST_TILES * (2 if weights * span > 2 * CACHE else 1)

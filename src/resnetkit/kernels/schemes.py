@@ -69,7 +69,7 @@ def schemes(rows: Extent, columns: Extent, backward: bool) -> list[Scheme]:
     if max(rows.size, columns.size) <= SMALL_MAP:
         found.append(_direct(*_whole(rows, backward), *_whole(columns, backward)))
     if all(extent.kernel == 3 and extent.stride == 1 for extent in (rows, columns)):
-        taps = list(product(range(3), repeat=2))
+        taps = list(product(range(3), range(3)))
         links = [Link(place, place, place) for place in range(WINDOW**2)]
         axes = _winograd(rows, backward), _winograd(columns, backward)
         found.append(Scheme(True, *axes, taps[::-1] if backward else taps, links))
