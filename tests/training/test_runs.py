@@ -104,7 +104,7 @@ class TestSettings:
         assert list(Path().iterdir()) == [Path(data.name)]
 
     def test_a_batch_too_large_for_memory_names_the_option(self, resnet, data, monkeypatch):
-        monkeypatch.setattr("resnetkit.training.memory.memory_of", lambda device: 1_000_000)
+        monkeypatch.setattr("resnetkit.training.memory.free_memory", lambda: 1_000_000)
         assert "Use --batch-size " in resnet("train", data, "--batch-size", 64).stderr
         assert not Path("runs").exists()
 
@@ -132,6 +132,21 @@ class TestOwnModule:
         run = rk.resume("run", data=data, model=small_net(seed=5, dropout=0.1), progress=Listener())
         assert same_model(run, whole)
         assert rk.load(run, model=small_net(seed=6)).predict(data[0][2])[0].label == "2"
+
+    @pytest.mark.parametrize("accelerate", [True, False])
+    def test_one_that_flattens_with_view_trains(self, accelerate, data):
+        class Classic(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.conv, self.fc = torch.nn.Conv2d(3, 4, 5), torch.nn.Linear(4 * 6 * 6, 3)
+
+            def forward(self, x):
+                return self.fc(torch.max_pool2d(self.conv(x).relu(), 2).view(-1, 4 * 6 * 6))
+
+        torch.manual_seed(0)
+        heard = Listener()
+        assert rk.train(data, model=Classic(), accelerate=accelerate, progress=heard).accuracy > 0.9
+        assert any(note.startswith("Path: fast kernels") for note in heard.notes) == accelerate
 
     def test_one_that_does_not_fit_is_refused(self, data):
         with pytest.raises(rk.UserError, match="must give 3 logits"):

@@ -19,10 +19,8 @@ def write_results(job: Job, classifier: Classifier, started: float) -> None:
     outcome.classifier.save(folder.model)
     score = outcome.result
 
-    final: dict[str, float] = {}
-    for name, one in outcome.scores.items():
-        final |= {f"{name}_accuracy": one.accuracy, f"{name}_loss": one.loss}
-    records = [*job.records[:-1], job.records[-1] | final] if job.records else []
+    final = {f"{name}_accuracy": one.accuracy for name, one in outcome.scores.items()}
+    records = [*job.records[:-1], job.records[-1] | final]
     folder.write_metrics(records)
 
     def seconds() -> float:
@@ -42,6 +40,5 @@ def write_results(job: Job, classifier: Classifier, started: float) -> None:
     )
     names = ("classes", "split", "accuracy", "balanced_accuracy", "one_view_accuracy", "correct", "total")
     result = {name: getattr(score, name) for name in names}
-    write_text(
-        folder.result, to_json({"format": FORMAT, "recipe": job.recipe_name, **result, "seconds": seconds()})
-    )
+    about = {"format": FORMAT, "data": job.source, "recipe": job.recipe_name}
+    write_text(folder.result, to_json(about | result | {"seconds": seconds()}))

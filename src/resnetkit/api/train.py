@@ -30,6 +30,7 @@ class Run:
     """A finished run. It stands for its folder, so `resnetkit.load(run)` gives the model."""
 
     run: Path
+    data: str | None  # None if it came from Python
     recipe: str
     classes: list[str]
     split: str  # the data that the scores are on

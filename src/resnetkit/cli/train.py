@@ -138,14 +138,19 @@ def show(work: Callable[[], "Run"], as_json: bool) -> None:
 
 def print_summary(run: "Run") -> None:
     folder = shlex.quote(str(run.run))
+    print_line(f"Trained by the {run.recipe} recipe in {duration(run.seconds)}.")
     print_line(
         f"Accuracy: {run.accuracy:.2%} on {run.split} ({run.correct:,} of {run.total:,}), "
-        f"balanced {run.balanced_accuracy:.2%}, in {duration(run.seconds)}."
+        f"balanced {run.balanced_accuracy:.2%}."
     )
-    print_line(f"Model:  {run.model}")
+    print_line(f"Model: {run.model}")
     print_line(f"Report: {run.report}")
     print_line()
     print_line("Next, open the report in a browser, or try:")
+    if run.data:
+        print_line(f"  resnet evaluate {folder} {shlex.quote(run.data)}")
+    if run.data == "digits":
+        print_line("  resnet train cifar10")
+        print_line("  resnet train FOLDER, with a folder of photos for each class in it")
     print_line(f"  resnet predict {folder} PICTURE...")
-    print_line(f"  resnet explain {folder} PICTURE... --out maps")
     print_line(f"  resnet export {folder} --out model.onnx")

@@ -1,10 +1,12 @@
 """Trains a whole network from its starting weights, which is what every recipe but `finetune` does."""
 
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from resnetkit.data import Dataset, Preprocessing, Split
 from resnetkit.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD
@@ -13,7 +15,7 @@ from resnetkit.models import QuickNet, architecture, build
 from resnetkit.support.errors import UserError
 from resnetkit.training.config import Typed
 from resnetkit.training.job import Job
-from resnetkit.training.loop import Validate
+from resnetkit.training.loop import Batches, Validate
 from resnetkit.training.trimming import live_taps, may_trim, trimmed
 from resnetkit.training.whitening import fit_whitening
 
@@ -43,8 +45,8 @@ def train_from_scratch(job: Job) -> Classifier:
     if network is None:
         design = architecture(job.model, **job.model_options, num_classes=len(dataset.classes))
         network = build(design)
-    network.to(job.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    job.check(network, (3, *recipe.size))
+    job.check(network.to(job.device), (3, *recipe.size))
+    example = torch.zeros(1, 3, *recipe.size, device=job.device)
 
     preprocessing = preprocessing_for(job)
     if isinstance(network, QuickNet):
@@ -53,12 +55,38 @@ def train_from_scratch(job: Job) -> Classifier:
         fit_whitening(network.whiten, images, recipe.whitening_epsilon)
 
     classifier = Classifier(network, design, dataset.classes, preprocessing, recipe.views)
-    batches = job.batches(preprocessing)
-    example = torch.zeros(1, 3, *recipe.size, device=job.device)
+    classifier.scorer.may_accelerate = job.settings.accelerate
+    batches: Batches = job.batches(preprocessing)
+    if not make_channels_last(network, example):
+        batches = ChannelsFirst(batches)
     with trimmed(live_taps(network, example) if design and may_trim(recipe) else {}):
         fast = job.fast(network)
         job.trainer(network).fit(fast, batches, recipe, validate=watcher(classifier, dataset))
     return classifier
+
+
+@torch.no_grad()
+def make_channels_last(module: Any, example: Tensor) -> bool:
+    """Lay the module out the faster way, unless it then fails, as one that flattens with `view` does."""
+    try:
+        module.to(memory_format=torch.channels_last).eval()(example.to(memory_format=torch.channels_last))
+    except RuntimeError:
+        module.to(memory_format=torch.contiguous_format)
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class ChannelsFirst:
+    """The same batches in PyTorch's usual layout."""
+
+    batches: Batches
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def epoch(self, epoch: int, start: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+        return ((inputs.contiguous(), labels) for inputs, labels in self.batches.epoch(epoch, start))
 
 
 def preprocessing_for(job: Job) -> Preprocessing:

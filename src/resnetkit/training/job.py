@@ -19,7 +19,7 @@ from resnetkit.training.config import flatten, write_config
 from resnetkit.training.devices import Precision, autocast
 from resnetkit.training.folders import RunFolder
 from resnetkit.training.loop import Trainer
-from resnetkit.training.memory import check_room, probe
+from resnetkit.training.memory import check_room, kept_for_backward
 from resnetkit.training.optimisation import NotNegative
 from resnetkit.training.recipes import Recipe
 from resnetkit.training.stopping import SharedError
@@ -120,7 +120,8 @@ class Job:
         count = len(self.dataset.classes)
         try:
             with autocast(self.device, self.settings.precision):
-                output, bytes_each = probe(module, torch.zeros(1, *shape, device=self.device))
+                trials = (torch.zeros(size, *shape, device=self.device) for size in (1, 2))
+                (output, for_one), (_, for_two) = (kept_for_backward(module, inputs) for inputs in trials)
         except (RuntimeError, ValueError) as error:
             sizes, cause = " x ".join(map(str, shape)), str(error).partition("\n")[0]
             raise UserError(
@@ -131,8 +132,8 @@ class Job:
             raise UserError(f"The model must give {count} logits a picture, one for each class, not {got}.")
         if not output.requires_grad:
             raise UserError("The model has no parameter to train: all are frozen.")
-        batch_size = min(self.recipe.batch_size, len(self.dataset.train))
-        check_room(bytes_each, batch_size, self.world.size, self.device)
+        if self.device.type != "cuda":  # which raises an error in time
+            check_room(for_two - for_one, self.recipe.batch_size, self.world.size)
 
     def trainer(self, network: nn.Module) -> Trainer:
         """The trainer of `network`, at the run's checkpoint. From here on the run's folder is kept."""

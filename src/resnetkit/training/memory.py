@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -13,34 +14,29 @@ from resnetkit.support.errors import UserError
 CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
-def memory_of(device: torch.device) -> int:
+def free_memory() -> int:
     """The bytes that this process could still take."""
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
     room = [psutil.virtual_memory().available]
     for limit in CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # no container, or no limit
             room.append(int(Path(limit).read_text()) - psutil.Process().memory_info().rss)
-    return min(room)
+    return max(min(room), 0)
 
 
-def probe(module: nn.Module, inputs: Tensor) -> tuple[Tensor, int]:
-    """The module's output, and the bytes for each input that it keeps for the backward pass."""
+def kept_for_backward(module: nn.Module, inputs: Tensor) -> tuple[Any, int]:
+    """The module's output, and the bytes that it keeps for the backward pass."""
     kept: dict[int, Tensor] = {}
 
     def keep(tensor: Tensor) -> None:
         kept[tensor.untyped_storage().data_ptr()] = tensor.detach()
 
-    module.eval()
     with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, lambda _: inputs):
-        output = module(inputs)
-    weights = {tensor.untyped_storage().data_ptr() for tensor in (*module.parameters(), *module.buffers())}
-    total = sum(tensor.untyped_storage().nbytes() for place, tensor in kept.items() if place not in weights)
-    return output, total // len(inputs)
+        output = module.eval()(inputs)
+    return output, sum(tensor.untyped_storage().nbytes() for tensor in kept.values())
 
 
-def check_room(bytes_each: int, batch_size: int, processes: int, device: torch.device) -> None:
-    needed, room = bytes_each * batch_size // processes, memory_of(device)
+def check_room(bytes_each: int, batch_size: int, processes: int) -> None:
+    needed, room = bytes_each * batch_size // processes, free_memory()
     if needed > room:
         fitting = room * processes // (2 * bytes_each)
         advice = f"--batch-size {1 << fitting.bit_length() - 1}" if fitting >= 2 else "a smaller --model"

@@ -17,6 +17,7 @@ from torch.optim.sgd import sgd
 from resnetkit.training.devices import has_bfloat16
 from resnetkit.training.optimisation import Optimisation
 
+CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
 NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # Jordan et al. 2024: the steepest quintic that stays near 1
 
 
@@ -148,13 +149,14 @@ def group_parameters(
 ) -> list[Group]:
     """As few groups as the settings allow, since each costs a call in every step."""
     scales = norm_scales(module, settings)
+    filters = {layer.weight for layer in module.modules() if isinstance(layer, CONVOLUTIONS)}
     members: dict[tuple, list[Tensor]] = defaultdict(list)
     for parameter in module.parameters():
         scale = scales.get(parameter, 1.0) * lr_scales.get(parameter, 1.0)
         if not parameter.requires_grad or scale == 0:
             continue
         rule, lr = settings.optimiser, settings.lr
-        if rule == "muon" and parameter.ndim < 3:
+        if rule == "muon" and parameter not in filters:
             rule, lr = settings.rest_optimiser, settings.rest_lr
         # Divided by the scale, so that a parameter with a higher rate does not also decay faster.
         decay = settings.weight_decay / scales.get(parameter, 1.0)

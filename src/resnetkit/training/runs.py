@@ -39,10 +39,13 @@ def score_model(job: Job, classifier: Classifier) -> Outcome:
     classifier = replace(
         classifier, fingerprints={name: split.fingerprints for name, split in splits.items()}
     )
+    classifier.scorer.may_accelerate = job.settings.accelerate
     held_out = [name for name in splits if len(unseen(classifier, splits[name]))]
     if "validation" in held_out and job.recipe.calibrate:
         validation = splits["validation"]
         classifier, scores["validation"] = calibrate(classifier, validation, splits["train"], job.progress)
+    elif job.recipe.calibrate:
+        job.note("The model is not calibrated, since there are no validation pictures.")
     final = next((name for name in ("test", "validation") if name in held_out), "train")
     if final == "train":
         job.note("No picture was held out, so the score is on the training pictures, and too hopeful.")
