@@ -13,7 +13,7 @@ from PIL import Image
 from torch import nn
 
 import resnetkit as rk
-from resnetkit.inference import Views, model_file
+from resnetkit.inference import Views, activation_maps, model_file
 from resnetkit.support.tensor_files import write_tensors
 from tests.inference.toys import CLASSES, squares
 
@@ -134,3 +134,28 @@ def test_the_header_is_the_documented_one(saved):
         about = json.loads(file.metadata()["resnetkit"])
     assert (about["kind"], about["version"]) == ("model file", 1)
     assert json.loads(about["header"])["classes"] == list(CLASSES)
+
+
+def test_a_classic_network_that_flattens_with_view(classifier):
+    class Classic(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.fc = nn.Conv2d(3, 4, 3, 2, 1), nn.Linear(4 * 12 * 12, 3)
+
+        def forward(self, x):
+            return self.fc(self.conv(x).relu().view(-1, 4 * 12 * 12))
+
+    mine, pictures = rk.Classifier(Classic(), None, CLASSES, classifier.preprocessing), squares(3, 0)[0]
+    plain = mine.scorer.score(pictures)
+    assert plain.embeddings.shape == (3, 4 * 12 * 12)
+    assert activation_maps(mine, pictures, [0, 1, 2]).shape == (3, 12, 12)
+    mine.scorer.expect(10**6)
+    torch.testing.assert_close(mine.scorer.score(pictures), plain, atol=1e-4, rtol=1e-4)
+
+
+def test_much_work_moves_to_the_kernels_and_gives_the_same_answers(classifier):
+    copy, pictures = replace(classifier, network=rk.accelerate(classifier.network)), squares(1100, 8)[0]
+    assert copy.network is classifier.network
+    few, many = copy.predict(pictures[:9]), copy.predict(pictures)
+    assert "convolution (9)" in copy.scorer.body.summary()
+    assert [a.probability for a in many[:9]] == pytest.approx([a.probability for a in few], abs=1e-4)

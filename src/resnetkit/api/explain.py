@@ -59,7 +59,7 @@ def explain(
     classifier, folder = load(model, device=device, progress=progress), Path(out)
     chosen = None if label is None else class_index(classifier.classes, label)
     sources = sources_of(inputs)
-    explained, cards, errors, taken = [], [], [], set[str]()
+    explained, errors, cards, taken = [], [], list[Explanation](), set[str]()
     with progress.task("Explaining", len(sources), "images") as advance:
         answers = classifier.stream(sources, top=len(classifier.classes))
         for place, (source, answer) in enumerate(zip(sources, answers, strict=True)):

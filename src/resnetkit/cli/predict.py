@@ -17,7 +17,7 @@ from resnetkit.cli.inference_options import (
     fail_for_unreadable,
 )
 from resnetkit.cli.output import JsonFlag, print_json_list, print_line
-from resnetkit.support.progress import Progress
+from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.text import counted
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class _NotesOnly(Progress):
         self.display.note(text)
 
     def task(self, description: str, total: int | None = None, unit: str = "") -> Any:
-        return (super() if unit == "images" else self.display).task(description, total, unit)
+        return (SILENT if unit == "images" else self.display).task(description, total, unit)
 
 
 def _noting_errors(answers: Iterable["Prediction"], errors: list[tuple[str, str]]) -> Iterator["Prediction"]:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from resnetkit.data import Split
 from resnetkit.inference.classifier import Classifier
-from resnetkit.inference.confidence import NEIGHBOURS, Calibration, Judge, likeness
+from resnetkit.inference.confidence import NEIGHBOURS, Calibration, Judge, likeness, packed
 from resnetkit.inference.evaluation import Evaluation, evaluate, evaluation_of, score_split, unseen
 from resnetkit.support.progress import SILENT, Progress
 
@@ -36,7 +36,7 @@ def calibrate(
     references = [descriptors[chosen]]
     if train is not None and len(extra := _stand_ins(train, pictures)):
         references += [batch.descriptors for batch in score_split(classifier, extra, "Calibrating", progress)]
-    bank = torch.cat(references).half()
+    bank = packed(torch.cat(references))
     likenesses = likeness(descriptors, bank)
     likenesses[chosen] = likeness(descriptors[chosen], bank, among_them=True)
 

@@ -36,7 +36,7 @@ class Calibration:
     """What validation pictures showed about a trained network."""
 
     temperature: float  # logits are divided by it
-    references: Tensor  # (R, D) float16: descriptors of pictures of the kind that it was trained on
+    references: Tensor  # (R, D) int8: the packed descriptors of pictures like those it was trained on
     likenesses: Tensor  # (V,): the likeness of each validation picture to the references but itself
 
     def least_likeness(self, thresholds: Thresholds) -> float:
@@ -68,10 +68,15 @@ def describe(parts: list[Tensor]) -> Tensor:
     return torch.cat([F.normalize(part, dim=1) for part in parts], dim=1) / len(parts) ** 0.5
 
 
+def packed(descriptors: Tensor) -> Tensor:
+    """Descriptors in one byte a number. Only their direction matters, so no scale is kept."""
+    return (127 * F.normalize(descriptors, p=torch.inf, dim=1)).round().to(torch.int8)
+
+
 def likeness(descriptors: Tensor, references: Tensor, among_them: bool = False) -> Tensor:
     """The mean cosine between each descriptor and its nearest references, itself left out."""
     skip = int(among_them)
-    cosines = descriptors @ references.float().T
+    cosines = descriptors @ F.normalize(references.float(), dim=1).T
     return cosines.topk(min(NEIGHBOURS + skip, references.shape[0]), dim=1).values[:, skip:].mean(1)
 
 

@@ -56,8 +56,9 @@ def _from_gradient(network: nn.Module, images: Tensor, classes: Tensor) -> tuple
 
     leaves = [module for module in network.modules() if not any(module.children())]
     hooks = [module.register_forward_hook(keep) for module in leaves]
+    images = images.contiguous().requires_grad_()
     try:
-        logits = network(images.requires_grad_())
+        logits = network(images)
     finally:
         for hook in hooks:
             hook.remove()

@@ -140,7 +140,9 @@ def _transformers(repository: str, config: dict[str, Any], progress: Progress) -
     if side and side < 384:  # from that size on, its image processor stretches the picture
         fields |= {"fit": "crop", "crop_fraction": settings.get("crop_pct", 0.875), "crop_rounding": "down"}
     mean, std = (
-        (settings["image_mean"], settings["image_std"]) if settings.get("do_normalize", True) else ([0], [1])
+        (settings["image_mean"], settings["image_std"])
+        if settings.get("do_normalize", True)
+        else ([0.0], [1.0])
     )
     options = {"stride_first": bool(config.get("downsample_in_bottleneck"))}
     return options, _preprocessing(repository, fields, mean, std), _labels(config)

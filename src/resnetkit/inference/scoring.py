@@ -113,7 +113,7 @@ class Scorer(nn.Module):
         heads = [module for module in self.network.modules() if isinstance(module, nn.Linear)][-1:]
         hooks = [head.register_forward_pre_hook(lambda _, inputs: taken.append(inputs[0])) for head in heads]
         try:
-            logits = self.body(images)
+            logits = self.body(images.contiguous())  # `x.view(n, -1)` fails on channels-last
         finally:
             for hook in hooks:
                 hook.remove()

@@ -1,5 +1,6 @@
 """What a network costs: shapes, parameters and multiply-adds, stage by stage."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -46,9 +47,10 @@ def summarise(architecture: Architecture, image_size: int | None = None) -> Summ
         return network.fc(network.pool(network.finish(x)))
 
     layers = zip(network.layers(), architecture.layers, strict=True)
-    parts = [(f"layer{number}", layer, blocks) for number, (layer, blocks) in enumerate(layers, start=1)]
+    parts: list[tuple[str, Callable[[Tensor], Tensor], int]] = [("stem", network.stem, 0)]
+    parts += [(f"layer{number}", layer, blocks) for number, (layer, blocks) in enumerate(layers, start=1)]
     x, stages = torch.empty(0, *shape), []
-    for name, part, blocks in [("stem", network.stem, 0), *parts, ("head", head, 0)]:
+    for name, part, blocks in [*parts, ("head", head, 0)]:
         ran.clear()
         x = part(x)
         parameters = sum(p.numel() for layer, _ in ran for p in layer.parameters(recurse=False))

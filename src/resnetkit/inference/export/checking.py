@@ -90,7 +90,6 @@ def _made_up(count: int, height: int, width: int) -> np.ndarray:
     """Patches of colour with some grain: enough structure that a wrong crop, mirror or filter shows."""
     random = np.random.default_rng(height * width)
     coarse = random.integers(16, 240, (count, 5, 7, 3), np.uint8)
-    smooth = np.stack(
-        [Image.fromarray(picture).resize((width, height), Image.Resampling.BILINEAR) for picture in coarse]
-    )
+    pictures = (Image.fromarray(one).resize((width, height), Image.Resampling.BILINEAR) for one in coarse)
+    smooth = np.stack([np.asarray(picture) for picture in pictures])
     return (smooth + random.integers(-16, 16, smooth.shape)).astype(np.uint8)

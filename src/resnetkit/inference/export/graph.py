@@ -110,7 +110,7 @@ def _resizing(preprocessing: Preprocessing) -> onnx.ModelProto:
 
 def _crop(preprocessing: Preprocessing) -> tuple[str, str]:
     """The steps to the smallest size of the picture's shape that covers the crop, and those to its centre."""
-    cover_height, cover_width = (int(side / preprocessing.crop_fraction) for side in preprocessing.size)
+    cover_height, cover_width = preprocessing.cover
     before = f"""
         cover = Constant <value_ints = [{cover_height}, {cover_width}]> ()
         cover_swapped = Constant <value_ints = [{cover_width}, {cover_height}]> ()

@@ -42,7 +42,7 @@ class _Reader(quantization.CalibrationDataReader):
 
 
 def quantised(network: onnx.ModelProto, batches: Iterable[np.ndarray]) -> onnx.ModelProto:
-    """`network` in 8 bits from its first convolution to its pool, with ranges that fit `batches`."""
+    """`network` in 8 bits from its first convolution to its head, with ranges that fit `batches`."""
     with tempfile.TemporaryDirectory() as folder, quietly():
         source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         onnx.save(network, source)
@@ -50,7 +50,7 @@ def quantised(network: onnx.ModelProto, batches: Iterable[np.ndarray]) -> onnx.M
             source,
             result,
             _Reader(batches),
-            nodes_to_quantize=_trunk(network.graph),
+            nodes_to_quantize=_layers(network.graph),
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
@@ -60,10 +60,10 @@ def quantised(network: onnx.ModelProto, batches: Iterable[np.ndarray]) -> onnx.M
         return onnx.load(result)
 
 
-def _trunk(graph: onnx.GraphProto) -> list[str]:
-    """The layers that work on maps. Normalisation, the softmax and the test of familiarity stay in float."""
+def _layers(graph: onnx.GraphProto) -> list[str]:
+    """The network's own nodes. Normalisation, the softmax and the test of familiarity stay in float."""
     maps: set[str] = set()
-    names = []
+    names = [node.name for node in graph.node if node.op_type == "Gemm"]
     for node in graph.node:
         if node.op_type == "Conv" or (node.op_type in ("Relu", "Add", "MaxPool") and maps & set(node.input)):
             names.append(node.name)
