@@ -93,12 +93,12 @@ TABLE: dict[str, dict[str, Any]] = {
     "wide-resnet50-2": dict(layers=(3, 4, 6, 3), **_BOTTLENECK, group_width=128),
     "wide-resnet101-2": dict(layers=(3, 4, 23, 3), **_BOTTLENECK, group_width=128),
     "resnet-quick": {
-        "layers": (1, 1, 1),
-        "widths": (32, 128, 128),
+        "layers": (0, 1, 1),
+        "widths": (32, 96, 192),
         "stem": "whitening",
         "num_classes": 10,
         "init": "identity",
-        "head_scale": 1 / 9,
+        "head_scale": 1 / 6,
     },
 }
 
