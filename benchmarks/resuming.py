@@ -58,47 +58,53 @@ def identical(run, other):
     return ours.keys() == theirs.keys() and all(torch.equal(ours[key], theirs[key]) for key in ours)
 
 
+def written(path):
+    return path.stat().st_mtime_ns if path.exists() else 0
+
+
+def saving(run):
+    return any(run.path.glob(".*.partial"))
+
+
+def reach(run, records, process):
+    """Wait until a resumed run has that many records, and has saved a checkpoint."""
+    config, checkpoint = written(run.config), written(run.checkpoint)
+    wait_for(lambda: written(run.config) > config, process)
+    wait_for(lambda: written(run.checkpoint) > checkpoint, process)
+    wait_for(lambda: run.metrics.read_text().count("\n") >= records, process)
+
+
 def kills(train, count, folder):
     whole, run = RunFolder(folder / "whole"), RunFolder(folder / "killed")
     finish([start([*RESNET, *train, "--out", whole.path], folder)], whole)
-    share = json.loads(whole.metrics.read_text().splitlines()[-1])["seconds"] / count
-    often = "--set", f"checkpoint_seconds={share / 5:.3f}"
-    moments, last, later, in_saves = random.Random(0), (0, 0), 0, 0
+    times = [json.loads(line)["seconds"] for line in whole.metrics.read_text().splitlines()]
+    share, draw = times[-1] / count, random.Random(0)
+    moments = sorted(draw.uniform(0, 0.9 * times[-1]) for _ in range(count))
+    last, later, in_saves = (0, 0), 0, 0
 
-    def rewritten():
-        return run.config.exists() and run.config.stat().st_mtime_ns > launched
-
-    def saving():
-        return any(run.path.glob(".*.partial"))
-
-    for kill in range(count):
-        launched = time.time_ns()
+    for kill, moment in enumerate(moments):
         command = ["resume", run.path] if kill else [*train, "--out", run.path]
-        process = start([*RESNET, *command, *often], folder)
-        wait_for(
-            rewritten, process
-        )  # a resumed run has now read its data; a new one has only made its folder
-        if kill:
-            before = run.checkpoint.stat().st_mtime_ns if run.checkpoint.exists() else 0
-            if kill % 7:  # a few come earlier, while it is still getting ready
-                wait_for(
-                    lambda t=before: run.checkpoint.exists() and run.checkpoint.stat().st_mtime_ns > t,
-                    process,
-                )
-            time.sleep(moments.uniform(0, share / 2))
+        process = start([*RESNET, *command, "--set", f"checkpoint_seconds={share / 3:.3f}"], folder)
+        if kill == 0:
+            wait_for(run.config.exists, process)
+        elif kill == count // 2:
+            time.sleep(draw.uniform(0, 2))  # while it starts up
+        else:
+            reach(run, sum(seconds <= moment for seconds in times), process)
+            time.sleep(draw.uniform(0, share / 3))
             if kill % 2:
-                wait_for(saving, process)
+                wait_for(lambda: saving(run), process)
         if process.poll() is not None:
             sys.exit(f"The run ended before kill {kill + 1}; make it longer.\n{(folder / 'log').read_text()}")
         process.kill()
         process.wait()
-        now = position(run)
-        later, in_saves, last = later + (now > last), in_saves + saving(), now
-        print(f"kill {kill + 1}: phase {now[0] + 1}, step {now[1]}{', in a save' * saving()}", flush=True)
+        now, in_save = position(run), kill % 2 and saving(run)
+        later, in_saves, last = later + (now > last), in_saves + in_save, now
+        print(f"kill {kill + 1}: phase {now[0] + 1}, step {now[1]}{', in a save' * in_save}", flush=True)
 
     finish([start([*RESNET, "resume", run.path], folder)], run)
     print(
-        f"{count} kills, {in_saves} in a save, {later} followed by a resume from a later step than the last."
+        f"{count} kills, {in_saves} in a save; after {later}, the run went on from a later step than before."
     )
     return identical(run, whole)
 

@@ -50,7 +50,7 @@ def test_a_step_never_waits_for_the_gpu(optimiser, precision):
     device = torch.device("cuda", 0)
     batches = batches_of(device=device, augmentation=Augmentation(flip="alternate", translate=1, cutout=2))
     settings = Optimisation(epochs=1, batch_size=8, lr=0.01, optimiser=optimiser)
-    stepper = Stepper(small_net().to(device), settings, precision or default_precision(device), {})
+    stepper = Stepper(small_net().to(device), settings, precision or default_precision(device))
     stepper.step(*batches.batch(0, 0), 1.0, 1.0)
     with warnings.catch_warnings(action="ignore"):
         torch.cuda.set_sync_debug_mode("error")

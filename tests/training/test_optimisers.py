@@ -37,7 +37,7 @@ def take_steps(network, step, count=4):
 )
 def test_steps_are_those_of_torch_optim(changes, reference):
     ours, theirs = small_net().to(memory_format=torch.channels_last), small_net()
-    take_steps(ours, Optimiser(ours, settings(**changes), {}).step)
+    take_steps(ours, Optimiser(ours, settings(**changes)).step)
     take_steps(theirs, reference(theirs.parameters()).step)
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-4, rtol=1e-4)
 
@@ -62,7 +62,7 @@ def test_muon_matches_a_plain_float64_version(layout, monkeypatch):
     )
     weights = [layer.weight.detach().double() for layer in layers]
     momenta = [torch.zeros_like(weight) for weight in weights]
-    optimiser = Optimiser(layers, settings(optimiser="muon", momentum=0.6, nesterov=True), {})
+    optimiser = Optimiser(layers, settings(optimiser="muon", momentum=0.6, nesterov=True))
     for _ in range(3):
         for index, layer in enumerate(layers):
             gradient = layer.weight.grad = torch.randn_like(layer.weight)
@@ -85,9 +85,9 @@ def test_batch_norm_has_rates_of_its_own_and_frozen_parameters_stay():
         parameter.grad = torch.ones_like(parameter)
     network[9].bias.grad = None
     changes = settings(norm_bias_lr_scale=8, norm_weight_lr_scale=0)
-    Optimiser(network, changes, {network[3].weight: 0.5}).step(0.5)
+    Optimiser(network, changes).step(0.5)
     moved = {name: (before.get_parameter(name) - p).mean().item() for name, p in network.named_parameters()}
-    expected = {"0.weight": 0, "1.weight": 0, "1.bias": 0.4, "3.weight": 0.025, "9.weight": 0.05, "9.bias": 0}
+    expected = {"0.weight": 0, "1.weight": 0, "1.bias": 0.4, "3.weight": 0.05, "9.weight": 0.05, "9.bias": 0}
     assert {name: moved[name] for name in expected} == pytest.approx(expected, abs=1e-6)
 
 

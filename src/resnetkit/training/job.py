@@ -1,8 +1,6 @@
 """What a recipe is handed to do its work: the data, the settings, and the run's bookkeeping."""
 
-import platform
 from dataclasses import asdict, dataclass, field
-from importlib.metadata import version
 from typing import Annotated, Any, Literal
 
 import torch
@@ -18,11 +16,11 @@ from resnetkit.training.checkpoints import Checkpoint, Record, Saved
 from resnetkit.training.config import flatten, write_config
 from resnetkit.training.devices import Precision, autocast
 from resnetkit.training.folders import RunFolder
+from resnetkit.training.identity import Identity, describe_hardware, describe_machine
 from resnetkit.training.loop import Trainer
 from resnetkit.training.memory import check_room, kept_for_backward
 from resnetkit.training.optimisation import NotNegative
 from resnetkit.training.recipes import Recipe
-from resnetkit.training.stopping import SharedError
 from resnetkit.training.world import World
 
 
@@ -64,6 +62,10 @@ class Job:
     def on_kernels(self) -> bool:
         return self.settings.accelerate and self.device.type == "cpu" and self.settings.precision == "float32"
 
+    @property
+    def hardware(self) -> str:
+        return describe_hardware(self.device, self.settings.precision, self.world.size)
+
     def note(self, text: str) -> None:
         """Say something now, and again in the report."""
         if text not in self.notes:
@@ -85,15 +87,15 @@ class Job:
     def fast(self, module: nn.Module) -> nn.Module:
         """`module` on the best path for the device. It shares the module's parameters."""
         if not self.on_kernels:
-            self.note(f"Path: stock PyTorch operators on {self._hardware()}.")
+            self.note(f"Path: stock PyTorch operators on {self.hardware}.")
             return module
         from resnetkit.acceleration import accelerate  # loads Numba
 
         fast = accelerate(module, self.progress)
         if fast.summary().startswith("On the kernels: nothing"):
-            self.note(f"Path: stock PyTorch operators on {self._hardware()}. {fast.summary()}")
+            self.note(f"Path: stock PyTorch operators on {self.hardware}. {fast.summary()}")
         else:
-            self.note(f"Path: fast kernels on {self._hardware()}.")
+            self.note(f"Path: fast kernels on {self.hardware}.")
             if self.module is not None:
                 self.note(fast.summary())
         return fast
@@ -145,16 +147,18 @@ class Job:
             progress=self.progress,
             world=self.world,
             precision=self.settings.precision,
+            skips_parameters=self.module is not None,
             on_record=self.folder.add_metric if self.world.leads else lambda record: None,
         )
         state, now = trainer.state, self._identity()
         before = state.decisions.get("run")
         if before:
-            self._compare(before, now)
-            self.notes += [note for note in before["notes"] if note not in self.notes]
+            if changes := now.check_continues(Identity(**before), self.folder.config):
+                self.note(f"The weights will differ from an unbroken run's, since {changes}.")
+            self.notes += [note for note in state.decisions.get("notes", []) if note not in self.notes]
             done = f"step {state.step:,}" + (f" of phase {state.phase + 1}" if state.phase else "")
             self.progress.note(f"Resuming from {done}.")
-        state.decisions["run"] = now | {"notes": self.notes}
+        state.decisions |= {"run": asdict(now), "notes": self.notes}
         self.records, self.earlier_seconds = state.records, state.seconds
 
         def open_books() -> None:
@@ -166,43 +170,8 @@ class Job:
         self.world.share(open_books)
         return trainer
 
-    def _identity(self) -> dict[str, Any]:
-        """What must stay the same to resume, and what must stay the same to get the same bits."""
+    def _identity(self) -> Identity:
         config = self.config()
         fixed = flatten((key, config[key]) for key in ("seed", "recipe", "augmentation", "model"))
-        machine = {
-            "hardware": self._hardware(),
-            "processor": f"{platform.machine()} {torch.cpu.get_capabilities().get('cpu_name', '')}",
-            "kernels": self.on_kernels,
-            "versions": f"resnetkit {version('resnetkit')}, PyTorch {torch.__version__}",
-        }
-        return {"data": self.dataset.digest, "settings": fixed, "machine": self.world.share(lambda: machine)}
-
-    def _compare(self, before: dict[str, Any], now: dict[str, Any]) -> None:
-        if before["data"] != now["data"]:
-            raise SharedError(
-                "The data has changed since this run began: it has other pictures or labels.\n"
-                "Put it back, name a copy of the original with --data, or start a new run."
-            )
-        if changes := _differences(before["settings"], now["settings"]):
-            raise SharedError(
-                f"{self.folder.config} has changed since this run began: {changes}.\n"
-                "Put that back, or start a new run from the file with --config."
-            )
-        if changes := _differences(before["machine"], now["machine"]):
-            self.note(f"The weights will differ from an unbroken run's, since {changes}.")
-
-    def _hardware(self) -> str:
-        threads, processes = torch.get_num_threads(), self.world.size
-        where = (
-            torch.cuda.get_device_name(self.device)
-            if self.device.type == "cuda"
-            else self.device.type.upper()
-        )
-        parts = [where, self.settings.precision, f"{threads} thread{'s' * (threads > 1)}"]
-        return ", ".join(parts) + (f" in each of {processes} processes" if processes > 1 else "")
-
-
-def _differences(before: dict[str, Any], now: dict[str, Any]) -> str:
-    changed = [key for key in before if before[key] != now.get(key)]
-    return "; ".join(f"{key} was {before[key]!r} and is {now.get(key)!r}" for key in changed)
+        machine = self.world.share(lambda: describe_machine(self.hardware, self.on_kernels))
+        return Identity(self.dataset.digest, fixed, machine)

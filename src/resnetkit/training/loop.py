@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from resnetkit.models import Network
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Advance, Progress
 from resnetkit.training.checkpoints import Checkpoint, Record, Saved, State
@@ -78,10 +77,12 @@ class Trainer:
         progress: Progress = SILENT,
         world: World = ALONE,
         precision: Precision = "float32",
+        skips_parameters: bool = False,  # whether a step may leave a trainable parameter unused
         on_record: Callable[[Record], None] = lambda record: None,
     ) -> None:
         self.network, self.seed, self.checkpoint = network, seed, checkpoint
         self.progress, self.world, self.precision, self.on_record = progress, world, precision, on_record
+        self.skips_parameters = skips_parameters
         self._saved = world.share(checkpoint.read) if checkpoint else None
         self.state = self._saved.state if self._saved else State()
         self._phases = 0
@@ -100,19 +101,17 @@ class Trainer:
         *,
         validate: Validate | None = None,
         description: str = "Training",
-        lr_scales: Mapping[Any, float] | None = None,
-        class_weights: Tensor | None = None,
     ) -> list[Record]:
         """Train `module`, which is the network or shares parameters with it. Returns this phase's records.
 
         `validate` is called in evaluation mode at the ends of epochs, and its scores join the record.
-        `lr_scales` multiplies the rates of single parameters. The module is left in evaluation mode.
+        The module is left in evaluation mode.
         """
         number, self._phases = self._phases, self._phases + 1
         self._restore_weights()
         if number == self.state.phase:
-            spread = self.world.wrap(module, skips_parameters=not isinstance(self.network, Network))
-            stepper = Stepper(spread, settings, self.precision, lr_scales or {}, class_weights)
+            spread = self.world.wrap(module, skips_parameters=self.skips_parameters)
+            stepper = Stepper(spread, settings, self.precision)
             if self._saved and self.state.step:
                 stepper.restore(self._saved.optimiser, self.state.loss_scaler)
             phase = Phase(module, batches, settings, stepper, validate, settings.steps(len(batches)))

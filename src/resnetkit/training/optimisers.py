@@ -5,7 +5,6 @@ The first two are PyTorch's fused kernels, called through their functional form:
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -144,22 +143,20 @@ def norm_scales(module: nn.Module, settings: Optimisation) -> dict[Tensor, float
     return biases | {norm.weight: settings.norm_weight_lr_scale for norm in norms}
 
 
-def group_parameters(
-    module: nn.Module, settings: Optimisation, lr_scales: Mapping[Any, float]
-) -> list[Group]:
+def group_parameters(module: nn.Module, settings: Optimisation) -> list[Group]:
     """As few groups as the settings allow, since each costs a call in every step."""
     scales = norm_scales(module, settings)
     filters = {layer.weight for layer in module.modules() if isinstance(layer, CONVOLUTIONS)}
     members: dict[tuple, list[Tensor]] = defaultdict(list)
     for parameter in module.parameters():
-        scale = scales.get(parameter, 1.0) * lr_scales.get(parameter, 1.0)
+        scale = scales.get(parameter, 1.0)
         if not parameter.requires_grad or scale == 0:
             continue
         rule, lr = settings.optimiser, settings.lr
         if rule == "muon" and parameter not in filters:
             rule, lr = settings.rest_optimiser, settings.rest_lr
         # Divided by the scale, so that a parameter with a higher rate does not also decay faster.
-        decay = settings.weight_decay / scales.get(parameter, 1.0)
+        decay = settings.weight_decay / scale
         decays = parameter.ndim > 1 or settings.decay_vectors
         shape = parameter.shape if rule == "muon" else None
         members[rule, lr * scale, decay if decays else 0.0, shape].append(parameter)
@@ -172,8 +169,8 @@ class Optimiser:
     # PyTorch's contract with `GradScaler`: it sets `found_inf` around `step`, and does not wait for the GPU.
     _step_supports_amp_scaling = True
 
-    def __init__(self, module: nn.Module, settings: Optimisation, lr_scales: Mapping[Any, float]):
-        self.groups = group_parameters(module, settings, lr_scales)
+    def __init__(self, module: nn.Module, settings: Optimisation):
+        self.groups = group_parameters(module, settings)
         self.parameters = list(module.parameters())
         self.param_groups = [{"params": self.parameters}]
 

@@ -95,7 +95,7 @@ def plan(
     split = dataset.with_validation(recipe.holdout, recipe.holdout_limit)
     if len(set(world.gather(split.digest))) > 1:
         raise SharedError("The processes see different data. Give every machine the same files.")
-    sizes = ", ".join(f"{len(part):,} for {part.name}" for part in split.splits.values())
+    sizes = ", ".join(f"{len(part):,} {part.name}" for part in split.splits.values())
     notebook.note(f"Data: {len(split.classes):,} classes. Pictures: {sizes}.")
     if recipe.batch_size > len(split.train):
         recipe = replace(recipe, batch_size=len(split.train))

@@ -23,18 +23,10 @@ def shrink(images: Tensor, scale: float) -> Tensor:
 class Stepper:
     """Takes steps, and keeps their score on the device, so that a step never waits for it."""
 
-    def __init__(
-        self,
-        module: nn.Module,
-        settings: Optimisation,
-        precision: Precision,
-        lr_scales: Mapping[Any, float],
-        class_weights: Tensor | None = None,
-    ) -> None:
+    def __init__(self, module: nn.Module, settings: Optimisation, precision: Precision) -> None:
         self.device = next(module.parameters()).device
         self.module, self.settings, self.precision = module, settings, precision
-        self.class_weights = None if class_weights is None else class_weights.to(self.device, torch.float32)
-        self.optimiser: Any = Optimiser(module, settings, lr_scales)
+        self.optimiser: Any = Optimiser(module, settings)
         self.optimiser.zero_grad()
         # Small gradients vanish in float16 unless the loss is scaled up.
         self.scaler = torch.amp.GradScaler(self.device.type) if precision == "float16" else None
@@ -45,9 +37,7 @@ class Stepper:
         inputs = shrink(inputs, image_scale)
         with autocast(self.device, self.precision):
             logits = self.module(inputs)
-        loss = F.cross_entropy(
-            logits.float(), labels, self.class_weights, label_smoothing=self.settings.label_smoothing
-        )
+        loss = F.cross_entropy(logits.float(), labels, label_smoothing=self.settings.label_smoothing)
         if self.scaler is None:
             loss.backward()
             self.optimiser.step(lr_scale)
