@@ -148,7 +148,7 @@ def test_a_classic_network_that_flattens_with_view(classifier):
     mine, pictures = rk.Classifier(Classic(), None, CLASSES, classifier.preprocessing), squares(3, 0)[0]
     plain = mine.scorer.score(pictures)
     assert plain.embeddings.shape == (3, 4 * 12 * 12)
-    assert activation_maps(mine, pictures, [0, 1, 2]).shape == (3, 12, 12)
+    assert activation_maps(mine, pictures, [0, 1, 2]).shape == (3, 24, 24)
     mine.scorer.expect(10**6)
     torch.testing.assert_close(mine.scorer.score(pictures), plain, atol=1e-4, rtol=1e-4)
 

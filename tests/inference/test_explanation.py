@@ -4,10 +4,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.ndimage import center_of_mass
 from torch import nn
 
 import resnetkit as rk
 from resnetkit.api.explain import class_index
+from resnetkit.data import Preprocessing
 from resnetkit.inference import activation_maps
 from tests.inference.toys import CLASSES, SIDE, SQUARE, squares
 
@@ -52,3 +54,19 @@ def test_classes_by_name_synonym_or_number():
     assert [class_index(classes, label) for label in ("1", 1, "Tabby cat", "3")] == [0, 1, 1, 3]
     with pytest.raises(rk.UserError, match="2 or 3"):
         class_index(classes, "crane")
+
+
+def test_strides_do_not_shift_the_map():
+    """With all weights equal, the evidence is the brightness, and its centre is the bright square's."""
+    network = rk.create("resnet18", layers=(1, 1, 1), widths=(2, 2, 2), stem_width=2, num_classes=2)
+    for parameter in network.parameters():
+        nn.init.constant_(parameter, 0.1 if parameter.ndim > 1 else 1.0)
+    for norm in (module for module in network.modules() if isinstance(module, nn.BatchNorm2d)):
+        nn.init.zeros_(norm.bias)
+    nn.init.zeros_(network.fc.weight[1])
+    picture = np.zeros((1, 256, 320, 3), np.uint8)
+    picture[0, 100:140, 150:190] = 255
+    classifier = rk.Classifier(network, None, ("a", "b"), Preprocessing((256, 320), mean=(0, 0, 0)))
+    heat = activation_maps(classifier, picture, [0])[0]
+    centre = (np.array(center_of_mass(heat)) + 0.5) * 256 / len(heat)
+    assert centre == pytest.approx([120, 170], abs=1.5)

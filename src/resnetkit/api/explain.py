@@ -120,11 +120,10 @@ def _explain_one(
 
 
 def _peak(heat: np.ndarray, box: Sequence[float], photo: Image.Image) -> tuple[float, float]:
-    """Where the map, smoothed as it is drawn, is highest."""
-    fine = np.asarray(Image.fromarray(heat).resize((100, 100), Image.Resampling.BICUBIC))
-    row, column = divmod(int(fine.argmax()), 100)
+    rows, columns = heat.shape
+    row, column = divmod(int(heat.argmax()), columns)
     left, top, right, bottom = box
-    x, y = left + (right - left) * (column + 0.5) / 100, top + (bottom - top) * (row + 0.5) / 100
+    x, y = left + (right - left) * (column + 0.5) / columns, top + (bottom - top) * (row + 0.5) / rows
     return round(x / photo.width, 3), round(y / photo.height, 3)
 
 

@@ -1,15 +1,19 @@
 """Class activation maps: where in a picture the evidence for a class is (Zhou et al. 2016)."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.scoring import device_of, evaluating
 from resnetkit.models import Network
 from resnetkit.support.errors import UserError
+
+FINER = 4  # points of a map for each cell of the network's last one, each way
 
 
 def activation_maps(
@@ -30,7 +34,12 @@ def activation_maps(
             else:
                 features, weights = _from_gradient(network, images, wanted)
             maps.append(torch.einsum("nchw,nc->nhw", features, weights).cpu())
-    return _scaled(torch.cat(maps)).numpy() if maps else np.empty((0, 1, 1), np.float32)
+    if not maps:
+        return np.empty((0, 1, 1), np.float32)
+    coarse = torch.cat(maps)
+    return _scaled(
+        _recentred(coarse, pictures.shape[1:3]) if _strides_off_centre(network) else coarse
+    ).numpy()
 
 
 @torch.enable_grad()
@@ -75,6 +84,27 @@ def _weighted(features: Tensor, logits: Tensor, classes: Tensor) -> tuple[Tensor
     evidence = logits.gather(1, classes[:, None]) - logits.mean(1, keepdim=True)
     (gradient,) = torch.autograd.grad(evidence.sum(), features)
     return features.detach(), gradient.mean((2, 3))
+
+
+def _strides_off_centre(network: nn.Module) -> bool:
+    """A 3x3 or 7x7 filter at stride 2 is centred on pixels 0, 2, 4..., and a 2x2 pool between two."""
+    convolutions = (module for module in network.modules() if isinstance(module, nn.Conv2d))
+    return any(layer.stride[0] > 1 and layer.kernel_size[0] % 2 for layer in convolutions)
+
+
+def _recentred(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """Finer maps that lie true on the picture.
+
+    Each cell looked at the top left corner of the square that it stands for. Merely enlarged, a ResNet's map
+    would show everything 16 pixels too far down and to the right.
+    """
+    axes = []
+    for pixels, cells in zip(size, maps.shape[1:], strict=True):
+        stride, steps = 2 ** round(math.log2(pixels / cells)), min(FINER * cells, pixels)
+        in_cells = ((torch.arange(steps) + 0.5) * pixels / steps - 0.5) / stride
+        axes.append((2 * in_cells + 1) / cells - 1)
+    grid = torch.stack(torch.meshgrid(axes[1], axes[0], indexing="xy"), dim=2)
+    return F.grid_sample(maps[None], grid[None], "bicubic", "border", align_corners=False)[0]
 
 
 def _scaled(maps: Tensor) -> Tensor:
