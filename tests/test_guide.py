@@ -73,7 +73,10 @@ def test_the_table_of_imagenet_models_is_right():
     for name, row in rows:
         found = rk.describe_model(name)
         layers = ", ".join(map(str, found.architecture.layers))
-        assert (
-            row
-            == f"{found.architecture.block} | {layers} | {found.parameters:,} | {found.multiply_adds / 1e9:.1f}"
-        )
+        cells = [
+            found.architecture.block,
+            layers,
+            f"{found.parameters:,}",
+            f"{found.multiply_adds / 1e9:.1f}",
+        ]
+        assert row.split(" | ") == cells

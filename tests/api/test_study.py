@@ -131,6 +131,13 @@ def test_with_nothing_saved_a_network_is_trained(data, tmp_path):
     assert (result["name"], len(result["blocks"])) == ("resnet56", 27)
 
 
+def test_only_identity_takes_pictures_of_other_classes(depth, data, tmp_path):
+    model = replace(rk.load(saved(depth, "resnet8")), classes=("a", "b"))
+    assert len(rk.study("identity", data, tmp_path, model=model).result.blocks) == 3
+    with pytest.raises(rk.UserError, match="knows none of the classes"):
+        rk.study("lesion", data, tmp_path, model=model)
+
+
 def test_a_result_against_the_claim_is_called_so(depth):
     def verdict(**errors):
         runs = [replace(one, training_error=errors[one.name]) for one in depth.result.runs]
@@ -176,7 +183,7 @@ def test_a_foreign_module_and_a_place_that_takes_no_study_are_refused(depth, dat
 
 @pytest.mark.parametrize("name", ["gradients", "identity", "paths"])
 def test_a_batch_that_would_not_fit_in_memory_is_refused(name, depth, data, tmp_path, monkeypatch):
-    monkeypatch.setattr("resnetkit.studies.sample.memory_of", lambda device: 1000)
+    monkeypatch.setattr("resnetkit.studies.sample.free_memory", lambda: 1000)
     options = {"depths": [8]} if name == "gradients" else {"model": saved(depth, "resnet8")}
     with pytest.raises(rk.UserError, match="fewer --images"):
         rk.study(name, data, tmp_path, **options)

@@ -113,10 +113,7 @@ class Lab:
         if "model" in self.given:
             subject = Subject(self.given["model"], self.dataset)
             if subject.plain:
-                raise UserError(
-                    f"{subject.name} has no shortcuts, and this study is about them. Give a ResNet as "
-                    "--model."
-                )
+                raise UserError(f"{subject.name} has no shortcuts to study. Give a ResNet as --model.")
             return subject
         if epochs is None and (saved := saved_networks(self.dataset, self.out, "resnet")):
             return self._saved(saved[0])

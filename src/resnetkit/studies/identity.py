@@ -46,26 +46,26 @@ def study_identity(
     subject: Subject, plain: Subject | None, settings: IdentitySettings, progress: Progress
 ) -> IdentityResult:
     count = settings.images or subject.affordable(MULTIPLY_ADDS, 8, 500)
-    batch = subject.sample(count, progress)
+    batch = subject.sample(count, progress, labelled=False)
     batch.check_room(subject.network, share=BLOCKS_IN_MEMORY / len(subject.network.blocks()))
     images, _ = batch.tensors(device_of(subject.network))
     with progress.task("Measuring blocks"):
         blocks = block_statistics(subject.network, images)
         responses = [_responses(subject, batch)]
         if plain:
-            responses.append(_responses(plain, plain.sample(count, progress)))
+            responses.append(_responses(plain, plain.sample(count, progress, labelled=False)))
         return IdentityResult(subject.name, batch.origin, blocks, responses, _deepening(subject, images))
 
 
 def _responses(subject: Subject, batch: Sample) -> Responses:
-    layers = layer_statistics(subject.network.eval(), batch.tensors(device_of(subject.network))[0])
+    layers = layer_statistics(subject.network, batch.tensors(device_of(subject.network))[0])
     return Responses(subject.name, subject.plain, [layer.deviation for layer in layers if layer.kernel == 3])
 
 
 @torch.no_grad()
 def _deepening(subject: Subject, images: torch.Tensor) -> Deepening:
     """Put a zeroed block after every block."""
-    network = subject.network.eval()
+    network = subject.network
     deeper = insert_blocks(network, range(len(network.blocks())))
     before, after = network(images), deeper(images)
     return Deepening(

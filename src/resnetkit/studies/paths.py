@@ -16,13 +16,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from resnetkit.inference.scoring import device_of
-from resnetkit.models import Block
+from resnetkit.models import Block, Network
 from resnetkit.studies.sample import Origin, Subject
 from resnetkit.studies.settings import PathSettings
 from resnetkit.studies.surgery import checked
+from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
 
-MULTIPLY_ADDS = 3e12  # for all paths; this is 32 pictures for ResNet-56
+MULTIPLY_ADDS = 3e12  # for all paths; this is 11 pictures for ResNet-56
 MOST_LENGTHS = 28  # that are measured; those between are interpolated
 
 Backward = Callable[[Tensor], Tensor]
@@ -34,6 +35,8 @@ class PathGradients:
     @torch.enable_grad()
     def __init__(self, model: nn.Module, images: Tensor, labels: Tensor) -> None:
         network = deepcopy(checked(model)).eval().requires_grad_(False)
+        if type(network).forward is not Network.forward:
+            raise UserError(f"{type(network).__name__} has a forward of its own, so its paths are unknown.")
         self.blocks = 0
         # From the input to the output: each step's block, if it is a fork, and its way or ways back.
         self._steps: list[tuple[int | None, Backward, Backward]] = []
@@ -106,9 +109,13 @@ def study_paths(subject: Subject, settings: PathSettings, progress: Progress) ->
     logs = []
     with progress.task("Following paths", settings.seeds * sum(length + 2 for length in lengths)) as advance:
         for seed in settings.all_seeds:
+            # All lengths take the start of the same random orders, which keeps the curve smooth.
             random, measured = np.random.default_rng(seed), []
+            orders = [random.permutation(blocks).tolist() for _ in range(settings.samples)]
             for length in lengths:
-                measured.append(math.log10(_mean_norm(paths, length, settings.samples, random)))
+                measured.append(
+                    math.log10(_mean_norm(paths, [frozenset(order[:length]) for order in orders]))
+                )
                 advance(length + 2, f"length {length}")
             logs.append(np.interp(range(blocks + 1), lengths, measured))
 
@@ -125,8 +132,7 @@ def study_paths(subject: Subject, settings: PathSettings, progress: Progress) ->
     )
 
 
-def _mean_norm(paths: PathGradients, length: int, samples: int, random: np.random.Generator) -> float:
-    drawn = [frozenset(random.permutation(paths.blocks)[:length].tolist()) for _ in range(samples)]
+def _mean_norm(paths: PathGradients, drawn: list[frozenset[int]]) -> float:
     norms = {path: float(paths.gradient(path).norm()) for path in set(drawn)}
     return max(float(np.mean([norms[path] for path in drawn])), sys.float_info.min)
 

@@ -1,5 +1,6 @@
 """The pictures that a study works on, and a trained network to try them on."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,7 +18,7 @@ from resnetkit.models.summary import summarise
 from resnetkit.studies.surgery import checked
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
-from resnetkit.training.memory import memory_of, probe
+from resnetkit.training.memory import free_memory, kept_for_backward
 
 BATCH_PIXELS = 128 * 32 * 32
 
@@ -49,11 +50,13 @@ class Sample:
 
     def check_room(self, network: nn.Module, share: float = 1.0) -> None:
         """Refuse a batch of them all if this `share` of what a backward pass keeps would not fit."""
-        device = device_of(network)
-        _, bytes_each = probe(
-            network, self.preprocessing.normalise(self.pictures[:1]).to(device).requires_grad_()
+        if device_of(network).type != "cpu":  # other devices refuse by themselves
+            return
+        one, two = (
+            kept_for_backward(network, self.preprocessing.normalise(self.pictures[rows]).requires_grad_())[1]
+            for rows in ([0], [0, 0])
         )
-        needed, room = share * bytes_each * len(self.labels), memory_of(device)
+        needed, room = share * (two - one) * len(self.labels), free_memory()
         if needed > room:
             raise UserError(
                 f"{len(self.labels):,} pictures need about {needed / 1e9:,.1f} GB here, with "
@@ -103,9 +106,10 @@ class Subject:
     def __post_init__(self) -> None:
         checked(self.classifier.network)
 
-    @property
+    @cached_property
     def network(self) -> Network:
-        return checked(self.classifier.network)
+        """A copy, in evaluation mode."""
+        return deepcopy(checked(self.classifier.network)).eval()
 
     @property
     def name(self) -> str:
@@ -123,15 +127,13 @@ class Subject:
             return most
         return int(np.clip(multiply_adds // summarise(architecture, side).multiply_adds, fewest, most))
 
-    def sample(self, count: int, progress: Progress) -> Sample:
-        return sample(self._unseen, count, self.classifier.preprocessing, progress)
-
-    @cached_property
-    def _unseen(self) -> Split:
-        _, split = choose_split(self.classifier, self.dataset.with_classes(self.classifier.classes))
+    def sample(self, count: int, progress: Progress, labelled: bool = True) -> Sample:
+        """Pictures that the model was not trained on; of its own classes only, if the labels matter."""
+        dataset = self.dataset.with_classes(self.classifier.classes) if labelled else self.dataset
+        _, split = choose_split(self.classifier, dataset)
         places = unseen(self.classifier, split)
         if not len(places):
             raise UserError(
                 f"{self.name} was trained on all of these pictures. Give some that it has not seen."
             )
-        return split.subset(places)
+        return sample(split.subset(places), count, self.classifier.preprocessing, progress)

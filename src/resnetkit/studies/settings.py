@@ -68,4 +68,4 @@ class LesionSettings(IdentitySettings, Seeded):
 
 @dataclass(frozen=True, kw_only=True)
 class PathSettings(LesionSettings):
-    samples: Count = 8  # paths of each length, for each seed
+    samples: Count = 24  # paths of each length, for each seed

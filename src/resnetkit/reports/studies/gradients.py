@@ -59,7 +59,7 @@ def story(result: "GradientResult") -> Story:
             "Default initialisation is PyTorch's, with a sixth of the variance of He's. He's keeps the "
             "variance only away from a map's zero-padded edge, so on small maps a little is lost in each "
             "layer.",
-            seeds_used(len({probe.seed for probe in result.probes})) + " Means are geometric.",
+            seeds_used(len({probe.seed for probe in result.probes}), "geometric means"),
         ],
     )
 
@@ -80,7 +80,8 @@ def _fate(seeds: list["Probe"]) -> str:
 def _first(seeds: list["Probe"]) -> str:
     if (fate := _fate(seeds)) in ("overflow", "underflow"):
         return fate
-    return f"{10 ** np.log10([probe.weight_gradients[0] for probe in seeds]).mean():.2g}"
+    mean = 10 ** np.log10([probe.weight_gradients[0] for probe in seeds]).mean()
+    return f"{mean:.0f}" if 10 <= mean < 10_000 else f"{mean:.2g}"
 
 
 def _course(networks: Networks, plain: bool, depths: list[int]) -> str:

@@ -48,6 +48,11 @@ def story(result: "LesionResult") -> Story:
         method=[
             f"Errors are on {pictures_used(result.origin)}, with one view. No lesion is followed by "
             "training.",
+            *(
+                [f"{result.plain.name} sees the pictures at the size that it trained on."]
+                if result.plain
+                else []
+            ),
             "A deleted block loses its branch and keeps its shortcut. Random sets are drawn from the "
             "blocks that keep their shape, and only blocks of the same shape are swapped.",
             f"The claim is counted as supported if the median deletion costs under {SLIGHT:.0%} of the "

@@ -59,10 +59,10 @@ def pictures_used(origin: "Origin") -> str:
     return f"{part} {origin.available:,} {split} pictures of {origin.data}, {pixels} pixels"
 
 
-def seeds_used(count: int) -> str:
+def seeds_used(count: int, means: str = "means") -> str:
     if count == 1:
         return "There is one seed, so small differences may be chance; --seeds gives error bands."
-    return f"Figures are means over {counted(count, 'seed')}, and bands span the lowest to the highest."
+    return f"Figures are {means} over {counted(count, 'seed')}, and bands span the lowest to the highest."
 
 
 def banded(
