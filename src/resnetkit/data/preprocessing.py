@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -71,7 +72,9 @@ class Preprocessing:
     @property
     def detail(self) -> int:
         """The shorter side that a large picture keeps when it is decoded at reduced size."""
-        return max(USUAL_DETAIL, math.ceil(2 * min(self.size) / self.crop_fraction))
+        if self.fit == "crop":  # a published model gives its published answers only from the full picture
+            return sys.maxsize
+        return max(USUAL_DETAIL, 2 * min(self.size))
 
     @property
     def cover(self) -> tuple[int, int]:
