@@ -63,16 +63,16 @@ def test_the_printed_lines_run(exported, tmp_path, monkeypatch, capsys):
 def test_the_graph_resizes_as_pillow_does(given_size, size, fit, interpolation, rounding):
     preprocessing = Preprocessing(size, *fit, interpolation=interpolation, crop_rounding=rounding)
     picture = np.random.default_rng(0).integers(60, 200, (*given_size, 3), np.uint8)
-    session = onnxruntime.InferenceSession(graph._resizing(preprocessing).SerializeToString())
+    session = onnxruntime.InferenceSession(graph.resizing_graph(preprocessing).SerializeToString())
     found = session.run(None, {"images": picture[None]})[0][0]
     assert np.abs(found.astype(int) - preprocessing.resize(Image.fromarray(picture))).max() <= 2
 
 
 def test_a_graph_that_differs_from_the_model_is_refused(classifier, exported):
-    whole = onnx.load(exported.path)  # at this toy's size, resizing changes nothing
-    assert checking.check(whole, whole, classifier, Thresholds()) < 0.01
+    whole = onnx.load(exported.path)
+    assert checking.check(whole, classifier, Thresholds()) < 0.01
     with pytest.raises(rk.UserError, match="does not give the model's answers"):
-        checking.check(whole, whole, replace(classifier, views=Views()), Thresholds())
+        checking.check(whole, replace(classifier, views=Views()), Thresholds())
 
 
 def test_the_quick_network_with_shifted_views_and_a_mean_image(tmp_path):

@@ -14,7 +14,7 @@ import resnetkit as rk
 from resnetkit.inference.pretrained import REPOSITORIES
 from resnetkit.models import architecture
 
-PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8)).resize((413, 300))
+PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8)).resize((1652, 1200))
 
 
 @pytest.fixture(scope="module")

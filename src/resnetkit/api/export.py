@@ -130,7 +130,7 @@ def _onnx(
         real = (
             np.asarray(s.image(i))[None] for s in splits for i in _evenly(np.arange(len(s)), CHECKED_PICTURES)
         )
-        difference = check(network, whole, classifier, thresholds, real)
+        difference = check(whole, classifier, thresholds, real)
     if dataset is None or not int8:
         return whole, difference, None
 

@@ -10,14 +10,14 @@ from PIL import Image
 
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.confidence import Judge, Thresholds
-from resnetkit.inference.export.graph import OUTPUTS
+from resnetkit.inference.export.graph import resizing_graph
 from resnetkit.support.errors import UserError
 from resnetkit.support.threads import thread_quota
 
 # On the logarithms of the probabilities, so that a confident answer cannot hide a wrong graph.
 TOLERANCE = 0.01
 SMALLEST_PROBABILITY = 1e-12
-RESIZING_TOLERANCE = 0.05  # on probabilities: two resizers may round a pixel differently
+PIXEL_TOLERANCE = 1.0  # levels, on average: two resizers round differently
 
 
 class Runtime:
@@ -33,57 +33,49 @@ class Runtime:
         )
         self.seconds = 0.0
 
-    def __call__(self, pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Probabilities and `unsure` for a batch. The time that it took is added to `seconds`."""
+    def __call__(self, pictures: np.ndarray) -> list[np.ndarray]:
+        """The outputs for a batch. The time that it took is added to `seconds`."""
         started = time.perf_counter()
-        probabilities, unsure = self.session.run(OUTPUTS, {self.session.get_inputs()[0].name: pictures})
+        outputs = self.session.run(None, {self.session.get_inputs()[0].name: pictures})
         self.seconds += time.perf_counter() - started
-        return probabilities, unsure
+        return outputs
 
 
 def check(
-    network: onnx.ModelProto,
-    whole: onnx.ModelProto,
-    classifier: Classifier,
-    thresholds: Thresholds,
-    real: Iterable[np.ndarray] = (),
+    model: onnx.ModelProto, classifier: Classifier, thresholds: Thresholds, real: Iterable[np.ndarray] = ()
 ) -> float:
-    """The largest difference in a probability, or an error if it is too large.
+    """The largest difference in a probability, or an error if the graph is not the classifier.
 
-    `network` gets the very pixels that the classifier gets, and `whole` resizes for itself. The batches are
-    made-up pictures of several shapes and counts, and then the `real` ones.
+    Its resizing is held against Pillow's, and its answers against the classifier's for those same pixels. The
+    batches are made-up pictures of several shapes and counts, and then the `real` ones.
     """
-    run_network, run_whole = Runtime(network), Runtime(whole)
-    judge = Judge(classifier.calibration, thresholds)
-    height, width = classifier.preprocessing.size
+    preprocessing, judge = classifier.preprocessing, Judge(classifier.calibration, thresholds)
+    run, resize = Runtime(model), Runtime(resizing_graph(preprocessing))
+    height, width = preprocessing.size
     shapes = [(3, height, width), (1, 2 * height + 1, 3 * width), (2, height + 9, max(width - 5, 1))]
     worst = 0.0
     for pictures in [*(_made_up(*shape) for shape in shapes), *real]:
-        resized = np.stack(
-            [classifier.preprocessing.resize(Image.fromarray(picture)) for picture in pictures]
-        )
+        (resized,) = resize(pictures)
+        pillows = np.stack([preprocessing.resize(Image.fromarray(picture)) for picture in pictures])
+        _require(np.abs(resized.astype(int) - pillows).mean() <= PIXEL_TOLERANCE, "resize as the model does")
+
         scores = classifier.scorer.score(resized)
         verdict = judge(scores.logits, scores.descriptors)
         expected = verdict.probabilities.numpy()
         if not np.isfinite(expected).all():
             raise UserError("The model's own answers are not finite numbers, so nothing was written.")
-        same_pixels, unsure = run_network(resized)
-        found, _ = run_whole(pictures)
-        difference = float(np.abs(found - expected).max())
-        logarithms = np.log(np.maximum([same_pixels, expected], SMALLEST_PROBABILITY))
-        if not (
-            difference <= RESIZING_TOLERANCE and np.abs(logarithms[0] - logarithms[1]).max() <= TOLERANCE
-        ):
-            raise UserError(
-                "In ONNX Runtime the exported graph does not give the model's answers "
-                f"(a probability is off by {difference:.2g}), so nothing was written."
-            )
-        if (unsure != verdict.unsure.numpy()).sum() > 1:  # one picture may lie on a threshold
-            raise UserError(
-                "The exported graph is unsure of other pictures than the model, so nothing was written."
-            )
-        worst = max(worst, difference)
+        found, unsure = run(pictures)
+        ours, theirs = np.log(np.maximum([expected, found], SMALLEST_PROBABILITY))
+        _require(np.abs(ours - theirs).max() <= TOLERANCE, "give the model's answers")
+        on_a_threshold = 1
+        _require((unsure != verdict.unsure.numpy()).sum() <= on_a_threshold, "doubt what the model doubts")
+        worst = max(worst, float(np.abs(found - expected).max()))
     return worst
+
+
+def _require(holds: object, what: str) -> None:
+    if not holds:
+        raise UserError(f"In ONNX Runtime the exported graph does not {what}, so nothing was written.")
 
 
 def _made_up(count: int, height: int, width: int) -> np.ndarray:

@@ -69,7 +69,7 @@ def network_graph(classifier: Classifier, thresholds: Thresholds) -> onnx.ModelP
 
 def finished(network: onnx.ModelProto, classifier: Classifier, thresholds: Thresholds) -> onnx.ModelProto:
     """`network` with resizing in front, and with what a user of the file needs to know as its metadata."""
-    front = _resizing(classifier.preprocessing)
+    front = resizing_graph(classifier.preprocessing)
     front.ir_version = network.ir_version
     front = onnx.compose.add_prefix(front, "resize/", rename_inputs=False, rename_outputs=False)
     front.graph.node[-1].output[0] = front.graph.output[0].name = "resize/output"
@@ -88,7 +88,7 @@ def finished(network: onnx.ModelProto, classifier: Classifier, thresholds: Thres
     return model
 
 
-def _resizing(preprocessing: Preprocessing) -> onnx.ModelProto:
+def resizing_graph(preprocessing: Preprocessing) -> onnx.ModelProto:
     """`Preprocessing.resize` in ONNX's own syntax, for a height and width that are known only at run time."""
     height, width = preprocessing.size
     before, after = _STRETCH if preprocessing.fit == "stretch" else _crop(preprocessing)
