@@ -93,8 +93,8 @@ TABLE: dict[str, dict[str, Any]] = {
     "wide-resnet50-2": dict(layers=(3, 4, 6, 3), **_BOTTLENECK, group_width=128),
     "wide-resnet101-2": dict(layers=(3, 4, 23, 3), **_BOTTLENECK, group_width=128),
     "resnet-quick": {
-        "layers": (0, 1, 1),
-        "widths": (32, 96, 192),
+        "layers": (1, 1, 1),
+        "widths": (32, 96, 160),
         "stem": "whitening",
         "num_classes": 10,
         "init": "identity",

@@ -108,16 +108,16 @@ def quick(dataset: Dataset, typed: Typed) -> Recipe:
     enlarged = max(1, 16 / min(height, width))  # three stages each halve the map
     side = min(height, width) * enlarged
     share = min(1, len(dataset.train) / 50_000)
-    epochs, batch_size = round(5 / share ** (1 / 3)), max(round(320 * share ** (1 / 2)), 8)
+    epochs, batch_size = round(6 / share ** (1 / 3)), max(round(320 * share ** (1 / 2)), 8)
     grows = side >= 32 and not typed["model"].startswith(OWN_MODULE)
     return Recipe(
         epochs=epochs,
         batch_size=batch_size,
         optimiser="muon",
-        lr=0.18,
+        lr=0.11,
         momentum=0.6,
         nesterov=True,
-        rest_lr=0.02,
+        rest_lr=0.012,
         norm_bias_lr_scale=4.0,
         norm_weight_lr_scale=0.25,
         schedule="linear",
@@ -125,7 +125,7 @@ def quick(dataset: Dataset, typed: Typed) -> Recipe:
         refit_images=2000,
         log_every=10 if epochs < 10 else 0,
         size=(round(height * enlarged), round(width * enlarged)),
-        image_scales=(0.5, 0.75, 0.75, 1.0, 1.0) if grows else (1.0,),
+        image_scales=(0.5, 0.75, 1.0, 1.0, 1.0, 1.0) if grows else (1.0,),
         augmentation=Augmentation(flip="alternate", translate=round(side / 16)),
         balance=balance_for(dataset),
         mirror_view=True,
@@ -136,7 +136,7 @@ def quick(dataset: Dataset, typed: Typed) -> Recipe:
 def quick_model(dataset: Dataset) -> Typed:
     """A set of a few hundred thousand pixels, such as the digits, is learnt as well by a narrow network."""
     tiny = len(dataset.train) * math.prod(dataset.size) < 250_000
-    return {"widths": (16, 32, 64), "layers": (1, 1, 1)} if tiny else {}
+    return {"widths": (16, 32, 64)} if tiny else {}
 
 
 def accurate(dataset: Dataset, typed: Typed) -> Recipe:
