@@ -128,8 +128,7 @@ def read_data(source: Any, typed: Typed, notebook: Notebook) -> tuple[str, Datas
         notebook.open("Recipe: {}{}.".format(*choose_recipe(size, typed)))
 
     size = validated(Sized, pick(typed, Sized)).size
-    dataset = open_dataset(source, progress=notebook, size=size)
-    announce(dataset.size)
+    dataset = open_dataset(source, progress=notebook, size=size, on_size=announce)
     name, _ = choose_recipe(dataset.size, typed)
     return name, dataset.for_training(notebook, keep_all=METHODS[name].published)
 
