@@ -101,6 +101,8 @@ class Chart:
         for series in self.series:
             _draw(axes, series)
         axes.set(xlim=self.x.limits, ylim=self.y.limits)
+        if self.y.scale == "percent" and self.y.limits[1] is None:  # no ticks above 100%
+            axes.set_ylim(top=min(axes.get_ylim()[1], 1.005))
         _label(axes.xaxis, self.x)
         _label(axes.yaxis, self.y)
         if labelled:
