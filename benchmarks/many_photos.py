@@ -70,8 +70,8 @@ def main() -> None:
                     command = [*resnet, *jobs[job], root / str(count), *out, "--json"]
                     result = measure(command, empty_cache(Path(scratch)))
                 print(
-                    f"{job}, {count:,} photos: {result['seconds']:.1f} s, {result['cpu_seconds']:.1f} s of CPU, "
-                    f"{result['gigabytes']:.2f} GB",
+                    f"{job}, {count:,} photos: {result['seconds']:.1f} s, "
+                    f"{result['cpu_seconds']:.1f} s of CPU, {result['gigabytes']:.2f} GB",
                     flush=True,
                 )
 

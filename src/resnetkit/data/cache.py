@@ -42,11 +42,10 @@ def size_limit() -> int:
 
 
 class Cache:
-    """Files of raw array rows. With `writable` false, nothing on the disk is touched."""
+    """Files of raw array rows. Only those for which room was reserved are written."""
 
-    def __init__(self, writable: bool = True) -> None:
+    def __init__(self) -> None:
         self.folder = cache_folder() / "pictures"
-        self.writable = writable
         self._granted: set[Path] = set()
 
     def path(self, stamps: np.ndarray, kind: object) -> Path:
@@ -55,8 +54,6 @@ class Cache:
 
     def reserve(self, sizes: Mapping[Path, int]) -> None:
         """Make room for as many of these files as fit, at the cost of those that were used longest ago."""
-        if not self.writable:
-            return
         with suppress(OSError):
             self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             present = self._files()

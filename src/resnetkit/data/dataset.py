@@ -43,7 +43,7 @@ class Split:
 
     @cached_property
     def fingerprints(self) -> np.ndarray:
-        return self.dataset.gallery.survey["fingerprint"][self.rows]
+        return self.dataset.gallery.fingerprints[self.rows]
 
     @cached_property
     def names(self) -> list[str]:
@@ -68,7 +68,7 @@ class Split:
     def lots(self) -> np.ndarray:
         """A random uint64 for each picture, shared by those that must stay together: copies and groups."""
         dataset = self.dataset
-        area = dataset.gallery.survey["size"][self.rows].prod(axis=1, dtype=np.int64)
+        area = dataset.gallery.sizes[self.rows].prod(axis=1)
         seniority = np.lexsort((self.fingerprints, np.array([len(name) for name in self.names]), -area))
         groups = [dataset.groups[row] for row in self.rows.tolist()] if dataset.groups else []
         return lots(self.fingerprints, seniority, dataset.gallery.copies[self.rows], groups)
@@ -129,7 +129,7 @@ class Dataset:
     @property
     def digest(self) -> str:
         """Changes with any picture, label or split, and with their order."""
-        parts = self.gallery.survey["fingerprint"], self.labels, self.sides
+        parts = self.gallery.fingerprints, self.labels, self.sides
         return xxhash.xxh3_128_hexdigest(
             ascii(self.classes).encode() + b"".join(p[self.rows].tobytes() for p in parts)
         )

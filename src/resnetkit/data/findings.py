@@ -63,7 +63,7 @@ def examine(dataset: Dataset) -> Findings:
         name=dataset.name,
         classes={name: sum(counts[name] for counts in splits.values()) for name in dataset.classes},
         splits=splits,
-        sizes=_sizes(dataset.gallery.survey["size"][dataset.rows]),
+        sizes=_sizes(dataset.gallery.sizes[dataset.rows]),
         unreadable=list(dataset.unreadable),
         duplicates=[group for group, conflict in zip(groups, conflicting, strict=True) if not conflict],
         conflicts=[group for group, conflict in zip(groups, conflicting, strict=True) if conflict],
@@ -75,9 +75,7 @@ def examine(dataset: Dataset) -> Findings:
 def _copies(dataset: Dataset) -> list[list[Copy]]:
     rows = dataset.rows
     numbers = dataset.gallery.copies[rows]
-    _, same, repeats = np.unique(
-        dataset.gallery.survey["fingerprint"][rows], return_inverse=True, return_counts=True
-    )
+    _, same, repeats = np.unique(dataset.gallery.fingerprints[rows], return_inverse=True, return_counts=True)
     groups: dict[int, list[Copy]] = {}
     for place in np.flatnonzero(np.bincount(numbers)[numbers] > 1):
         row = int(rows[place])

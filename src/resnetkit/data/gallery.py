@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from resnetkit.data.ahead import ahead
 from resnetkit.data.cache import Cache, cut
@@ -22,6 +22,42 @@ from resnetkit.support.threads import thread_quota
 
 PHOTO_CHUNK, SMALL_CHUNK = 64, 1024  # pictures in a cache file, on average: some megabytes either way
 MEMORY_BYTES = 256 * 2**20  # small pictures stay in memory up to here
+
+
+class Gallery:
+    """What is known of each picture of a collection. `causes` says why some are unreadable.
+
+    Making one reads them all. With `preprocessing`, that pass also keeps them at its size.
+    """
+
+    def __init__(
+        self, images: Images, small: bool, preprocessing: Preprocessing | None, progress: Progress = SILENT
+    ) -> None:
+        self.images, self.small = images, small
+        self.causes: dict[int, str] = {}
+        self._pictures: dict[object, Pictures] = {}
+        if isinstance(images, ArrayImages):
+            survey = survey_pixels(images.pixels, survey_type(small))
+        else:
+            first = Pass(images, small, preprocessing, progress)
+            survey, self.causes = first.survey, first.causes
+            if preprocessing:
+                self._pictures[preprocessing.geometry] = first.pictures()
+        self.fingerprints, self.sizes = survey["fingerprint"].copy(), survey["size"].astype(np.int64)
+        readable = np.flatnonzero(self.sizes[:, 0])
+        self.copies = np.full(len(images), -1)  # a number that each picture shares with its copies
+        self.copies[readable] = copy_groups(survey, readable)
+
+    def pictures(self, preprocessing: Preprocessing, progress: Progress = SILENT) -> Pictures:
+        if isinstance(self.images, ArrayImages) and _is_kept_as_it_is(self.images.pixels, preprocessing):
+            return Pictures.of(self.images.pixels)
+        if preprocessing.geometry not in self._pictures:
+            again = Pass(self.images, self.small, preprocessing, progress)
+            for row, cause in again.causes.items():
+                if row not in self.causes:  # it was readable, and splits count on it
+                    raise Unreadable(cause, self.images.names[row])
+            self._pictures[preprocessing.geometry] = again.pictures()
+        return self._pictures[preprocessing.geometry]
 
 
 @dataclass(frozen=True)
@@ -42,101 +78,77 @@ class Reading:
     cause: str = ""
 
 
-class Gallery:
-    """After `read`, `survey` has a row for each picture, and `causes` says why some have none."""
+class Pass:
+    """Goes over a collection, and decodes what the cache lacks. With no preprocessing it writes nothing."""
 
-    def __init__(self, images: Images, small: bool, cache: Cache) -> None:
-        self.images = images
-        self.small = small
-        self.cache = cache
+    def __init__(
+        self, images: Images, small: bool, preprocessing: Preprocessing | None, progress: Progress
+    ) -> None:
+        self.images, self.small, self.preprocessing = images, small, preprocessing
         self.survey = np.zeros(len(images), survey_type(small))
         self.causes: dict[int, str] = {}
-        self._pictures: dict[object, Pictures] = {}
-
-    def read(self, preprocessing: Preprocessing | None, progress: Progress = SILENT) -> None:
-        """Survey all pictures. With `preprocessing`, the same pass keeps them at that size."""
-        if isinstance(self.images, ArrayImages):
-            self.survey = survey_pixels(self.images.pixels, self.survey.dtype)
-        else:
-            self._decode(preprocessing, progress)
-
-    def pictures(self, preprocessing: Preprocessing, progress: Progress = SILENT) -> Pictures:
-        if isinstance(self.images, ArrayImages) and _is_kept_as_it_is(self.images.pixels, preprocessing):
-            return Pictures.of(self.images.pixels)
-        if preprocessing.geometry not in self._pictures:
-            self._decode(preprocessing, progress)
-        return self._pictures[preprocessing.geometry]
-
-    @cached_property
-    def copies(self) -> np.ndarray:
-        """For each readable picture, a number that it shares with its copies."""
-        readable = np.flatnonzero(self.survey["size"][:, 0])
-        numbers = np.full(len(self.images), -1)
-        numbers[readable] = copy_groups(self.survey, readable)
-        return numbers
-
-    @cached_property
-    def _stamps(self) -> np.ndarray:
-        return self.images.stamps()
-
-    def _decode(self, preprocessing: Preprocessing | None, progress: Progress) -> None:
-        shape = (*preprocessing.size, 3) if preprocessing else (0,)
-        chunks = self._reserve(preprocessing, math.prod(shape))
-        fits = self.small and len(self.images) * math.prod(shape) <= MEMORY_BYTES
-        memory = np.zeros((len(self.images), *shape), np.uint8) if fits else None
-        missing = [chunk for chunk in chunks if not self._recall(chunk, math.prod(shape), memory)]
-        for chunk, pictures in self._decode_chunks(missing, preprocessing, shape, progress):
+        self.shape = (*preprocessing.size, 3) if preprocessing else (0,)
+        self.picture_bytes = math.prod(self.shape)
+        fits = small and 0 < len(images) * self.picture_bytes <= MEMORY_BYTES
+        self.memory = np.zeros((len(images), *self.shape), np.uint8) if fits else None
+        self.cache = Cache()
+        self.chunks = self._reserve()
+        for chunk, pictures in self._decode(
+            [chunk for chunk in self.chunks if not self._recall(chunk)], progress
+        ):
             self.cache.write(chunk.survey, self.survey[chunk.rows])
-            if preprocessing:
-                self.cache.write(chunk.pictures, pictures)
-            if memory is not None:
-                memory[chunk.rows] = pictures
-        if preprocessing:
-            starts = np.array([chunk.rows.start for chunk in chunks])
-            store = partial(self._fetch, chunks, starts, preprocessing) if memory is None else memory
-            self._pictures[preprocessing.geometry] = Pictures(store, np.arange(len(self.images)))
+            self.cache.write(chunk.pictures, pictures)
+            if self.memory is not None:
+                self.memory[chunk.rows] = pictures
 
-    def _reserve(self, preprocessing: Preprocessing | None, picture_bytes: int) -> list[Chunk]:
-        kinds = self.survey.dtype.descr, preprocessing and preprocessing.geometry
+    def pictures(self) -> Pictures:
+        if self.memory is not None:
+            return Pictures.of(self.memory)
+        assert self.preprocessing
+        return Pictures(Stored(self.images, self.preprocessing, self.chunks), np.arange(len(self.images)))
+
+    def _reserve(self) -> list[Chunk]:
+        stamps, kinds = (
+            self.images.stamps(),
+            (self.survey.dtype.descr, self.preprocessing and self.preprocessing.geometry),
+        )
         chunks = [
-            Chunk(rows, *(self.cache.path(self._stamps[rows], kind) for kind in kinds))
-            for rows in cut(self._stamps, SMALL_CHUNK if self.small else PHOTO_CHUNK)
+            Chunk(rows, *(self.cache.path(stamps[rows], kind) for kind in kinds))
+            for rows in cut(stamps, SMALL_CHUNK if self.small else PHOTO_CHUNK)
         ]
-        surveys = {chunk.survey: len(chunk.rows) * self.survey.itemsize for chunk in chunks}
-        self.cache.reserve(surveys | {chunk.pictures: len(chunk.rows) * picture_bytes for chunk in chunks})
+        if self.preprocessing:
+            sizes = {chunk.survey: len(chunk.rows) * self.survey.itemsize for chunk in chunks}
+            self.cache.reserve(
+                sizes | {chunk.pictures: len(chunk.rows) * self.picture_bytes for chunk in chunks}
+            )
         return chunks
 
-    def _recall(self, chunk: Chunk, picture_bytes: int, memory: np.ndarray | None) -> bool:
+    def _recall(self, chunk: Chunk) -> bool:
         """Take what the cache has of a chunk, and say whether that makes decoding it needless."""
         rows = slice(chunk.rows.start, chunk.rows.stop)
-        size = len(chunk.rows) * picture_bytes
         if not self.cache.read(chunk.survey, self.survey[rows]):
             return False
-        for row in np.flatnonzero(self.survey["size"][rows, 0] == 0).tolist():
-            self.causes[rows.start + row] = self._examine(None, rows.start + row).cause
-            if not self.causes[rows.start + row]:  # the failure has passed, as a network drive's may
+        for row in (rows.start + np.flatnonzero(self.survey["size"][rows, 0] == 0)).tolist():
+            self.causes[row] = self._examine(row).cause
+            if not self.causes[row]:  # the failure has passed, as a network drive's may
                 return False
-        if memory is not None and size:
-            return self.cache.read(chunk.pictures, memory[rows])
-        return not size or self.cache.holds(chunk.pictures, size) or not self.cache.accepts(chunk.pictures)
+        if self.memory is not None:
+            return self.cache.read(chunk.pictures, self.memory[rows])
+        size = len(chunk.rows) * self.picture_bytes
+        return not self.cache.accepts(chunk.pictures) or self.cache.holds(chunk.pictures, size)
 
-    def _decode_chunks(
-        self,
-        chunks: list[Chunk],
-        preprocessing: Preprocessing | None,
-        shape: tuple[int, ...],
-        progress: Progress,
-    ) -> Iterator[tuple[Chunk, np.ndarray]]:
+    def _decode(self, chunks: list[Chunk], progress: Progress) -> Iterator[tuple[Chunk, np.ndarray]]:
         if not chunks:
             return
         rows = (row for chunk in chunks for row in chunk.rows)
         threads = 0 if self.small else thread_quota()  # small pictures cost Python time, which threads share
         with (
             progress.task("Reading pictures", sum(len(chunk.rows) for chunk in chunks), "images") as advance,
-            closing(ahead(partial(self._examine, preprocessing), rows, threads)) as readings,
+            threadpool_limits(1, "blas"),  # or each of our threads would start a team of its own
+            closing(ahead(self._examine, rows, threads)) as readings,
         ):
             for chunk in chunks:
-                pictures = np.zeros((len(chunk.rows), *shape), np.uint8)
+                pictures = np.zeros((len(chunk.rows), *self.shape), np.uint8)
                 for row, reading in zip(chunk.rows, readings, strict=False):
                     self._record(row, reading)
                     if reading.picture is not None:
@@ -144,8 +156,9 @@ class Gallery:
                     advance(1)
                 yield chunk, pictures
 
-    def _examine(self, preprocessing: Preprocessing | None, row: int) -> Reading:
+    def _examine(self, row: int) -> Reading:
         """A fingerprint is always taken at the usual detail, so that it does not depend on the model."""
+        preprocessing = self.preprocessing
         try:
             source = self.images[row]
             image, size = decode_with_size(source, USUAL_DETAIL)
@@ -154,32 +167,37 @@ class Gallery:
             survey["size"] = size
             if preprocessing is None:
                 return Reading(survey)
-            if _is_kept_as_it_is(pixels, preprocessing):
-                return Reading(survey, pixels[0])
-            enough = preprocessing.detail == USUAL_DETAIL or size == image.size[::-1]
-            return Reading(survey, preprocessing.resize(image) if enough else preprocessing.load(source))
+            if preprocessing.detail > USUAL_DETAIL and size != image.size[::-1]:
+                return Reading(survey, preprocessing.load(source))
+            return Reading(
+                survey, pixels[0] if _is_kept_as_it_is(pixels, preprocessing) else preprocessing.resize(image)
+            )
         except Unreadable as error:
             return Reading(cause=error.cause)
 
     def _record(self, row: int, reading: Reading) -> None:
-        if reading.survey is not None:
+        if reading.survey is None:
+            self.survey[row], self.causes[row] = 0, reading.cause
+        else:
             self.survey[row] = reading.survey[0]
             self.causes.pop(row, None)
-        elif self._pictures and row not in self.causes:  # it was readable, and splits count on it
-            raise Unreadable(reading.cause, self.images.names[row])
-        else:
-            self.survey[row] = 0
-            self.causes[row] = reading.cause
 
-    def _fetch(
-        self, chunks: list[Chunk], starts: np.ndarray, preprocessing: Preprocessing, rows: np.ndarray
-    ) -> np.ndarray:
-        pictures = np.empty((len(rows), *preprocessing.size, 3), np.uint8)
-        places = np.searchsorted(starts, rows, side="right") - 1
+
+class Stored:
+    """Reads pictures from the cache, or from their source where the cache has no room or has lost them."""
+
+    def __init__(self, images: Images, preprocessing: Preprocessing, chunks: list[Chunk]) -> None:
+        self.images, self.preprocessing, self.chunks = images, preprocessing, chunks
+        self.starts = np.array([chunk.rows.start for chunk in chunks])
+        self.cache = Cache()
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        pictures = np.empty((len(rows), *self.preprocessing.size, 3), np.uint8)
+        places = np.searchsorted(self.starts, rows, side="right") - 1
         for picture, row, place in zip(pictures, rows.tolist(), places.tolist(), strict=True):
-            chunk = chunks[place]
+            chunk = self.chunks[place]
             if not self.cache.read(chunk.pictures, picture, (row - chunk.rows.start) * picture.nbytes):
-                picture[:] = preprocessing.load(self.images[row])
+                picture[:] = self.preprocessing.load(self.images[row])
         return pictures
 
 

@@ -26,19 +26,19 @@ TOLERATED_LOSS = 0.25  # of a class's score
 class Mirror:
     flip: bool
     reason: str
-    harms: bool = False  # shown to harm, and not merely not shown to be safe
+    loss: float = 0.0  # the share of a score that mirroring was shown to cost: 1 or more for arrows
 
 
-def decide_mirror(split: Split) -> Mirror:
+def decide_mirror(split: Split, count: int = SAMPLE) -> Mirror:
     """The decision from random local features, which need no trained network."""
-    sample = probe_sample(split)
+    sample = probe_sample(split, count)
     pictures = sample.pictures(split.dataset.preprocessing)
     grey = torch.cat([_grey(pictures[start : start + 64]) for start in range(0, len(sample), 64)])
     filters = _filters(grey)
     return compare_views(_describe(grey, filters), _describe(grey.flip(3), filters), sample)
 
 
-def probe_sample(split: Split, count: int = SAMPLE) -> Split:
+def probe_sample(split: Split, count: int) -> Split:
     """Pictures for the test: one of each set of copies, and enough of each class that takes part."""
     _, distinct = np.unique(split.dataset.gallery.copies[split.rows], return_index=True)
     largest = np.argsort(-split.counts(), kind="stable")[:MAX_CLASSES]
@@ -49,12 +49,12 @@ def compare_views(plain: torch.Tensor, mirrored: torch.Tensor, sample: Split) ->
     """The decision from features (N, D) of the sample's pictures and of their mirror images."""
     classes, labels = np.unique(sample.labels, return_inverse=True)
     before, after = _scores(plain, mirrored, torch.from_numpy(labels))
-    for index, label in enumerate(classes):
-        if _is_lost(before[labels == index], after[labels == index], 4.0):
-            name = sample.dataset.classes[label]
-            return Mirror(False, f"mirror images of the class {name} do not look like it", harms=True)
-    if _is_lost(before, after, 2.5):
-        return Mirror(False, "mirror images do not look like their class", harms=True)
+    losses = [_loss(before[labels == index], after[labels == index], 4.0) for index in range(len(classes))]
+    if max(losses) > TOLERATED_LOSS:
+        name = sample.dataset.classes[classes[np.argmax(losses)]]
+        return Mirror(False, f"mirror images of the class {name} do not look like it", max(losses))
+    if (loss := _loss(before, after, 2.5)) > TOLERATED_LOSS:
+        return Mirror(False, "mirror images do not look like their class", loss)
     if not _is_clear(before, 2.0):
         return Mirror(False, "the pictures do not show that mirror images keep their class")
     return Mirror(True, "mirror images look like their class")
@@ -65,9 +65,10 @@ def _is_clear(values: np.ndarray, errors: float) -> bool:
     return len(values) > 2 and values.mean() > errors * values.std(ddof=1) / np.sqrt(len(values))
 
 
-def _is_lost(before: np.ndarray, after: np.ndarray, errors: float) -> bool:
-    loss = before - after
-    return _is_clear(before, 2.0) and _is_clear(loss, errors) and loss.mean() > TOLERATED_LOSS * before.mean()
+def _loss(before: np.ndarray, after: np.ndarray, errors: float) -> float:
+    """The share of the score that is lost, or 0 if chance could explain it."""
+    clear = _is_clear(before, 2.0) and _is_clear(before - after, errors)
+    return float(1 - after.mean() / before.mean()) if clear else 0.0
 
 
 def _scores(

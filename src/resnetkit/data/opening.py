@@ -1,12 +1,12 @@
 """From whatever the user names to a `Dataset`."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from resnetkit.data.cache import Cache
 from resnetkit.data.dataset import LEFT_OUT, Dataset
 from resnetkit.data.decoding import Unreadable, peek_size
 from resnetkit.data.findings import Problem
@@ -26,22 +26,24 @@ def open_dataset(
     progress: Progress = SILENT,
     *,
     size: tuple[int, int] | None = None,
+    on_size: Callable[[tuple[int, int]], None] = lambda size: None,
     look_only: bool = False,
 ) -> Dataset:
     """Read a name, a path, `(images, labels)`, a PyTorch data set, or a dict of splits of the last two.
 
     Every picture is decoded now, so a bad file cannot end a run later. The same pass caches the pictures for
     `preprocessing`, by default the one that suits the data, at `size` if that is given. With `look_only`,
-    the cache is not written.
+    the cache is not written. `on_size` is told the typical height and width before that long work.
     """
     if isinstance(source, Dataset):
+        on_size(source.size)
         return source
     listing = list_source(source, progress)
     typical = _typical_size(listing)
+    on_size(typical)
     preprocessing = preprocessing or suggest(typical)
     preprocessing = replace(preprocessing, size=size or preprocessing.size)
-    gallery = Gallery(listing.images, is_small(typical), Cache(writable=not look_only))
-    gallery.read(None if look_only else preprocessing, progress)
+    gallery = Gallery(listing.images, is_small(typical), None if look_only else preprocessing, progress)
     causes = sorted(gallery.causes.items())
     sides = listing.sides.copy()
     sides[[row for row, _ in causes]] = LEFT_OUT

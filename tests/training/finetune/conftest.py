@@ -39,7 +39,7 @@ def earlier(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
-    """Photos tinted by their class. `train/red/misfiled.png` is blue, and two for validation are wrong too."""
+    """Photos tinted by their class. `train/red/misfiled.png` is blue, and two in `val/red` are not red."""
     root = tmp_path_factory.mktemp("photos")
     names = [
         f"{split}/{n}" for split, count in (("train", 105), ("val", 21), ("test", 15)) for n in range(count)

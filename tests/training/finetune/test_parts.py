@@ -36,7 +36,7 @@ def test_the_installed_head_answers_as_it_did_on_vectors(head_width):
     with closing(Vectors(8)) as vectors:
         for part in images.split(4):
             vectors.append(Pooled(network, [2])(part).numpy())
-        head = Head(network, vectors)
+        head = Head(network, vectors, torch.tensor([0.0, 1.0, 2.0])).eval()
         for parameter in head.parameters():
             parameter.normal_()
         head.install(network)

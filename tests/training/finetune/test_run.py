@@ -4,6 +4,7 @@ import signal
 import tomllib
 from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -12,7 +13,7 @@ import resnetkit as rk
 from resnetkit.data import Mirror
 from resnetkit.data.hub import HubError
 from resnetkit.training.finetune import features
-from resnetkit.training.finetune.run import Phases
+from resnetkit.training.finetune.phases import SCORE, Phases
 from resnetkit.training.stopping import Stopped
 from tests.data.making import Notes, arrows, class_folders
 from tests.training.helpers import records_of, same_model, small_net
@@ -64,7 +65,7 @@ def test_an_earlier_model_learns_new_classes_with_its_layers_frozen(photos, earl
 
 @pytest.mark.parametrize(
     ("unfreeze", "parts"),
-    [("last", {"layer4"}), ("all", {"conv1", "bn1", "layer1", "layer2", "layer3", "layer4"})],
+    [("last", {"layer4"}), ("all", {"conv1", "layer1", "layer2", "layer3", "layer4"})],
 )
 def test_unfreezing_trains_those_layers_for_the_typed_epochs(photos, earlier, unfreeze, parts):
     run, _ = train(photos, start := earlier(), unfreeze=unfreeze, epochs=2)
@@ -84,22 +85,22 @@ def test_a_useless_last_stage_is_dropped_unless_the_user_keeps_it(photos, earlie
 
 def pretend_that_the_head_scores(score, monkeypatch):
     fit_head = Phases.fit_head
-    monkeypatch.setattr(Phases, "fit_head", lambda *given: (fit_head(*given), score)[1])
+    monkeypatch.setattr(Phases, "fit_head", lambda *given: fit_head(*given) | {SCORE: score})
 
 
 def test_trained_layers_that_validate_worse_are_dropped(photos, earlier, monkeypatch):
     head_alone, _ = train(photos, earlier(), unfreeze="none")
     pretend_that_the_head_scores(0.99, monkeypatch)  # past reach, with two wrong labels
     run, said = train(photos, earlier(), good_enough=1)
-    assert "dropped for the head alone" in said and records_of(run)[-1]["phase"] == 1
+    assert "layers are dropped" in said and records_of(run)[-1]["phase"] == 1
     assert same_model(run, head_alone)
 
 
 def test_stops_in_every_part_end_in_the_unbroken_runs_weights(photos, earlier, picture_cache, monkeypatch):
     pretend_that_the_head_scores(0.1, monkeypatch)
-    options = {"model": earlier(), "stochastic_depth": 0.1}
+    options = {"model": earlier(), "stochastic_depth": 0.1, "good_enough": 1}
     whole, said = train(photos, **options)
-    assert "and are kept" in said and "layer1" in changed_parts(whole, options["model"])
+    assert "layers are kept" in said and "layer1" in changed_parts(whole, options["model"])
     shutil.rmtree(picture_cache)
     with pytest.raises(Stopped):
         train(photos, out="run", progress=StopIn("Computing features of mirror images", 1), **options)
@@ -126,6 +127,21 @@ def test_a_misfiled_training_photo_is_the_first_suspect(photos, earlier, monkeyp
     train(photos, earlier(), unfreeze="none")
     [(split, scores)] = [pair for pair in seen["suspects"] if pair[0].name == "train"]
     assert split.names[scores.indices[doubtful(scores)[0]]].endswith("red/misfiled.png")
+
+
+def test_a_rare_class_gets_the_benefit_of_the_doubt(earlier):
+    """Classes that overlap, at 50 to 1. With enough examples, each could have a recall of about 90%."""
+
+    def tinted(counts, seed):
+        random, labels = np.random.default_rng(seed), np.repeat([0, 1], counts)
+        images = random.integers(0, 60, (len(labels), 32, 32, 3)) + random.integers(
+            0, 60, (len(labels), 1, 1, 3)
+        )
+        images[..., 0] += 50 * labels[:, None, None]
+        return images.astype(np.uint8), labels
+
+    run, _ = train({"train": tinted([400, 8], 0), "test": tinted([60, 60], 1)}, earlier(), unfreeze="none")
+    assert run.balanced_accuracy > 0.8
 
 
 def test_classes_of_one_and_two_photos(earlier, tmp_path):

@@ -69,7 +69,7 @@ class Frozen:
         if (
             len(mirrored)
             and self.recipe.check_mirror
-            and (harm := compare_views(plain, views, mirrored)).harms
+            and (harm := compare_views(plain, views, mirrored)).loss
         ):
             self.job.note(f"Mirroring is off after all: to the pretrained layers, {harm.reason}.")
             return Examples(train, vectors, train.labels, mirrors=False)

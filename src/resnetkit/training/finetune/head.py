@@ -11,6 +11,8 @@ from resnetkit.models import Network
 from resnetkit.training.finetune.features import Vectors
 
 STATISTICS_FROM = 2000  # vectors
+ALLOWANCE = 6.5  # logits, over the root of the number of examples
+FEWEST = 6  # below this many, the allowance would outgrow the margin of every other class
 
 
 def centre_and_scale(vectors: Tensor) -> tuple[Tensor, Tensor]:
@@ -19,14 +21,25 @@ def centre_and_scale(vectors: Tensor) -> tuple[Tensor, Tensor]:
     return mean, deviation + 0.3 * deviation.mean() + 1e-6
 
 
+def allowances(counts: np.ndarray, balance: float) -> Tensor:
+    """What is added to each class's logit after training, in so far as the classes are balanced.
+
+    Drawing a rare class more often only has the head memorise its few examples. New pictures of a class then
+    score lower than those did, by about the inverse root of their number.
+    """
+    return torch.tensor(balance * ALLOWANCE / np.sqrt(counts.clip(min=FEWEST)), dtype=torch.float32)
+
+
 class Head(nn.Module):
     """The network's last one or two linear layers, on standardised vectors."""
 
     centre: Tensor
     scale: Tensor
+    allowance: Tensor
 
-    def __init__(self, network: Network, vectors: Vectors) -> None:
+    def __init__(self, network: Network, vectors: Vectors, allowance: Tensor) -> None:
         super().__init__()
+        self.register_buffer("allowance", allowance)
         sample = vectors[np.arange(0, len(vectors), len(vectors) // STATISTICS_FROM + 1)]
         for name, value in zip(("centre", "scale"), centre_and_scale(sample), strict=True):
             self.register_buffer(name, value)
@@ -36,7 +49,8 @@ class Head(nn.Module):
 
     def forward(self, vectors: Tensor) -> Tensor:
         x = self.layers[0]((vectors - self.centre) / self.scale)
-        return self.layers[1](x.relu()) if len(self.layers) > 1 else x
+        x = self.layers[1](x.relu()) if len(self.layers) > 1 else x
+        return x if self.training else x + self.allowance
 
     @torch.no_grad()
     def install(self, network: Network) -> None:
@@ -46,6 +60,7 @@ class Head(nn.Module):
             target.load_state_dict(layer.state_dict())
         targets[0].weight.div_(self.scale)
         targets[0].bias.sub_(targets[0].weight @ self.centre)
+        targets[-1].bias.add_(self.allowance)
 
 
 def _layers(network: Network) -> list[nn.Linear]:

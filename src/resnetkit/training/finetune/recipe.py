@@ -1,11 +1,11 @@
 """The settings of `finetune`, and their defaults for a data set."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from resnetkit.data import Augmentation, Dataset
+from resnetkit.data import Augmentation, Dataset, decide_mirror
 from resnetkit.data.preprocessing import is_small, whole_picture
 from resnetkit.inference import load_network
 from resnetkit.support.errors import UserError
@@ -15,6 +15,8 @@ from resnetkit.training.recipes import Recipe, balance_for, holdout_for
 
 MODEL_DEFAULTS = {"head_width": 1024, "stochastic_depth": 0.0}
 LARGE = 5000  # training pictures, from which training the layers gains on nearly any task
+TINY = 100  # and below which too few are held out to tell
+HANDED = 0.8  # of a class's score: where mirroring costs this much, the mirror image is of another class
 LAYER_AUGMENTATION = Augmentation(flip="random", min_area=0.8)
 
 
@@ -23,7 +25,7 @@ class Finetune(Recipe):
     """The optimisation is the head's, unless `unfreeze` names layers: then it is theirs."""
 
     unfreeze: Literal["auto", "none", "last", "all"] = "auto"
-    good_enough: Share = 0.9  # the head's balanced validation accuracy from which "auto" stops there
+    good_enough: Share = 0.9  # the head's held-out accuracy from which "auto" leaves the layers alone
     stages: Count = 0  # how many of the model's stages to keep; 0 lets cross-validation choose
     mirrored_images: Count = 256  # mirror images that join the head's examples
     check_mirror: bool = True  # whether pretrained features may overrule the decision to mirror
@@ -31,7 +33,7 @@ class Finetune(Recipe):
     def __post_init__(self) -> None:
         if self.normalise != "imagenet":
             raise UserError("finetune normalises pictures as its starting model did, so normalise is fixed.")
-        frozen = {**asdict(Augmentation(self.augmentation.flip)), "image_scales": (1.0,), "refit_images": 0}
+        frozen = {**asdict(Augmentation(self.augmentation.flip)), "image_scales": (1.0,)}
         values = asdict(self.augmentation) | vars(self)
         changed = [name for name, value in frozen.items() if values[name] != value]
         if changed and not self.trains_layers:
@@ -43,8 +45,23 @@ class Finetune(Recipe):
     def trains_layers(self) -> bool:
         return self.unfreeze in ("last", "all")
 
+    def with_all_layers(self, count: int) -> "Finetune":
+        """The second phase of "auto", for `count` training pictures. Typed settings carry over to it."""
+        usual = for_layers(count)
+        return replace(
+            self,
+            unfreeze="all",
+            epochs=min(self.epochs, usual.epochs),
+            batch_size=min(self.batch_size, usual.batch_size),
+            lr=self.lr * usual.lr / for_head(count).lr,
+            augmentation=replace(LAYER_AUGMENTATION, flip=self.augmentation.flip),
+        )
+
     def unused(self) -> dict[str, str]:
         needs = super().unused()
+        for name in ("refit_images", "norm_bias_lr_scale", "norm_weight_lr_scale"):
+            needs[name] = "another recipe, since finetune keeps batch norm as it is"
+        needs["whitening_epsilon"] = "a network that is trained from scratch"
         if self.unfreeze != "auto":
             needs["good_enough"] = "unfreeze = auto"
         if self.augmentation.flip == "none":
@@ -60,10 +77,10 @@ def finetune(dataset: Dataset, typed: Typed) -> Finetune:
     unfreeze = typed.get("unfreeze", "all" if own_module else "auto")
     layers = unfreeze in ("last", "all")
     return Finetune(
-        **asdict(for_layers(count) if layers else for_head(count)),
+        **asdict(for_layers(count) if layers else for_head(count)) | {"refit_images": 256 * own_module},
         augmentation=LAYER_AUGMENTATION if layers else Augmentation(flip="random"),
         unfreeze=unfreeze,
-        good_enough=0.98 if count >= LARGE else 0.9,
+        good_enough=_good_enough(dataset),
         check_mirror="flip" not in typed,
         size=_size(dataset, typed["model"]),
         normalise="imagenet",
@@ -82,9 +99,9 @@ def for_head(count: int) -> Optimisation:
 
 def for_layers(count: int) -> Optimisation:
     """The head fits already, so few epochs at a low rate do."""
-    epochs = min(max(round(200 / math.sqrt(count)), 2), 5)
+    epochs = min(max(round(80 / math.sqrt(count)), 2), 5)
     batch_size = 16 if count < 2000 else 32
-    return Optimisation(epochs=epochs, batch_size=batch_size, lr=0.0005, refit_images=256, **_ADAMW)
+    return Optimisation(epochs=epochs, batch_size=batch_size, lr=0.0003, **_ADAMW)
 
 
 _ADAMW: dict[str, Any] = {
@@ -95,6 +112,16 @@ _ADAMW: dict[str, Any] = {
     "warmup": 0.1,
     "label_smoothing": 0.1,
 }
+
+
+def _good_enough(dataset: Dataset) -> float:
+    """The bar is highest where training the layers gains most.
+
+    They were pretrained to ignore left and right, so they must also learn where that is what a class means.
+    """
+    if len(dataset.train) >= LARGE or decide_mirror(dataset.train, count=300).loss > HANDED:
+        return 0.98
+    return 0.9 if len(dataset.train) >= TINY else 0.0
 
 
 def _size(dataset: Dataset, model: str) -> tuple[int, int]:

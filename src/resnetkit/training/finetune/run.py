@@ -1,29 +1,27 @@
-"""Carries out `finetune` in two phases of the one loop: the head, and perhaps the layers."""
+"""Carries out `finetune`: the head first, and then the layers if they are asked for or may gain."""
 
-from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import numpy as np
-import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import nn
 
-from resnetkit.data import Order, Split
-from resnetkit.inference import Classifier, evaluate
-from resnetkit.models import Network
-from resnetkit.training.finetune.examples import Examples, Frozen
-from resnetkit.training.finetune.head import Head, VectorBatches
+from resnetkit.inference import Classifier, Evaluation
+from resnetkit.training.checkpoints import Record
+from resnetkit.training.finetune.examples import Frozen
+from resnetkit.training.finetune.head import Head, allowances
+from resnetkit.training.finetune.phases import SCORE, Phases
 from resnetkit.training.finetune.probe import out_of_fold
-from resnetkit.training.finetune.recipe import LAYER_AUGMENTATION, Finetune, for_head, for_layers
-from resnetkit.training.finetune.start import load_start, network_from, redesign, restore_layers
-from resnetkit.training.from_scratch import WATCHED_IMAGES, spread, train_from_scratch
+from resnetkit.training.finetune.recipe import Finetune
+from resnetkit.training.finetune.start import (
+    load_start,
+    network_from,
+    preprocessing_from,
+    redesign,
+    restore_layers,
+)
+from resnetkit.training.from_scratch import train_from_scratch
 from resnetkit.training.job import Job
-from resnetkit.training.loop import Trainer
 from resnetkit.training.stopping import SharedError
-
-FEWEST_FOR_LAYERS = 100  # training pictures; with fewer, "auto" leaves the layers alone
-SCORE = "validation_balanced_accuracy"
 
 
 def run_finetune(job: Job) -> Classifier:
@@ -33,142 +31,65 @@ def run_finetune(job: Job) -> Classifier:
         return train_from_scratch(job)
     start = load_start(job)
     assert start.architecture is not None
-    redesign(job, start.architecture, recipe.stages or len(start.architecture.layers))  # refuses in time
-    whole = job.dataset.preprocessing
-    preprocessing = replace(whole, size=recipe.size, **_statistics(start))
+    available = len(start.architecture.layers)
+    redesign(job, start.architecture, recipe.stages or available)  # refuses before anything is written
+    preprocessing = preprocessing_from(job, start)
     frozen = Frozen(job, recipe, start, preprocessing)
 
     saved = nn.ModuleDict()  # filled once the stages are chosen, which is long work that must resume too
     trainer = job.trainer(saved)
     if trainer.decide("start", lambda: frozen.digest) != frozen.digest:
         raise SharedError(f"The weights of {job.model} have changed since this run began. Start a new run.")
-    choice = frozen.choose_stages()
+    choice = frozen.choose_stages()  # every process takes part in this
     stages = trainer.decide("stages", lambda: choice)
-    design = redesign(job, start.architecture, stages)
-    job.note(_describe(job, recipe, stages, len(start.architecture.layers)))
+    job.note(_describe(job, recipe, stages, available))
 
+    design = redesign(job, start.architecture, stages)
+    network = network_from(start, design, job.device)
     examples = frozen.examples(stages)
     if not examples.mirrors:
         recipe = replace(recipe, augmentation=replace(recipe.augmentation, flip="none"))
-    network = network_from(start, design, job.device)
     classifier = Classifier(network, design, job.dataset.classes, preprocessing, recipe.views)
-    phases = Phases(job, recipe, trainer, classifier, network, _watched(job))
+    phases = Phases(job, trainer, classifier)
     with closing(examples.vectors):
-        head = Head(network, examples.vectors).to(job.device)
+        allowance = allowances(examples.train.counts(), recipe.balance)
+        head = Head(network, examples.vectors, allowance).to(job.device)
         saved.update({"head": head, "network": network})
-        score = phases.fit_head(head, examples, frozen.vectors_of(phases.watched, stages))
-        if job.world.leads:
-            job.suspects.append((examples.train, out_of_fold(classifier, examples.train, examples.vectors)))
+        record = phases.fit_head(recipe, head, examples, frozen.vectors_of(phases.watched, stages))
+        folds = job.world.share(lambda: out_of_fold(classifier, examples.train, examples.vectors))
+    job.suspects.append((examples.train, folds))
     head.install(network)
+
     if recipe.trains_layers:
         phases.fit_layers(recipe)
-    elif score is not None and phases.may_gain(score) and not phases.try_layers(score):
-        restore_layers(network, start)
-        head.install(network)
+    elif recipe.unfreeze == "auto" and SCORE in record:
+        score = trainer.decide("head", lambda: _held_out_accuracy(record, len(phases.watched), folds))
+        if score < recipe.good_enough and not _layers_gain(phases, recipe, score, record):
+            restore_layers(network, start)
+            head.install(network)
     return classifier
 
 
-@dataclass
-class Phases:
-    job: Job
-    recipe: Finetune
-    trainer: Trainer
-    classifier: Classifier
-    network: Network
-    watched: Split  # validation pictures; there may be none
-
-    def fit_head(self, head: Head, examples: Examples, watched_vectors: Tensor) -> float | None:
-        """Returns the balanced accuracy on the watched pictures, if there are any."""
-        job, recipe = self.job, self.recipe
-        settings = for_head(len(examples.train)) if recipe.trains_layers else recipe
-        shares = {"rank": job.world.rank, "world_size": job.world.size}
-        order = Order(
-            examples.labels,
-            settings.batch_size,
-            job.seed,
-            drop_last=recipe.drop_last,
-            balance=recipe.balance,
-            **shares,
-        )
-
-        def validate() -> Mapping[str, float]:
-            logits, labels = head(watched_vectors.to(job.device)).cpu(), self.watched.labels
-            return _scores(
-                logits.argmax(1).numpy(), labels, F.cross_entropy(logits, torch.from_numpy(labels)).item()
-            )
-
-        records = self.trainer.fit(
-            head,
-            VectorBatches(examples.vectors, examples.labels, order),
-            settings,
-            validate=validate if len(self.watched) else None,
-            description="Training the head",
-        )
-        return records[-1].get(SCORE)
-
-    def may_gain(self, score: float) -> bool:
-        enough = len(self.job.dataset.train) >= FEWEST_FOR_LAYERS
-        return self.recipe.unfreeze == "auto" and enough and score < self.recipe.good_enough
-
-    def try_layers(self, before: float) -> bool:
-        """Train all layers, and say whether that beat the head alone."""
-        job, count = self.job, len(self.job.dataset.train)
-        job.note(
-            f"The head alone reaches {before:.1%} balanced accuracy on validation, so all layers are trained "
-            "too. --set unfreeze=none skips that."
-        )
-        augmentation = replace(LAYER_AUGMENTATION, flip=self.recipe.augmentation.flip)
-        after = self.fit_layers(
-            replace(self.recipe, **vars(for_layers(count)), unfreeze="all", augmentation=augmentation)
-        )
-        better = after is not None and after > before
-        kept = "kept" if better else "dropped for the head alone"
-        job.note(
-            f"The trained layers reach {after:.1%}, and are {kept}. "
-            "Validation pictures made that choice, so their score is a little hopeful."
-        )
-        return better
-
-    def fit_layers(self, recipe: Finetune) -> float | None:
-        job, network = replace(self.job, recipe=recipe), self.network
-        if recipe.unfreeze == "last":
-            for name, part in network.named_children():
-                part.requires_grad_(part is network.layers()[-1] or name in ("last", "hidden", "fc"))
-        job.check(network, (3, *recipe.size))
-
-        def validate() -> Mapping[str, float]:
-            score = evaluate(self.classifier, self.watched, keep_copies=True)
-            return _scores(score.predicted, score.labels, score.loss)
-
-        records = self.trainer.fit(
-            job.fast(network),
-            job.batches(self.classifier.preprocessing),
-            recipe,
-            validate=validate if len(self.watched) else None,
-            description="Training the layers",
-        )
-        return records[-1].get(SCORE)
+def _held_out_accuracy(record: Record, validated: int, folds: Evaluation) -> float:
+    """Validation and cross-validation together: a small set's few validation pictures say little."""
+    return (record["validation_accuracy"] * validated + folds.correct) / (validated + folds.total)
 
 
-def _scores(predicted: np.ndarray, labels: np.ndarray, loss: float) -> dict[str, float]:
-    right = predicted == labels
-    recalls = [right[labels == label].mean() for label in np.unique(labels)]
-    return {
-        "validation_accuracy": float(right.mean()),
-        "validation_loss": loss,
-        SCORE: float(np.mean(recalls)),
-    }
-
-
-def _watched(job: Job) -> Split:
-    """Validation pictures that are not also training pictures."""
-    train = job.dataset.train
-    validation = job.dataset.splits.get("validation", train)
-    return spread(validation.subset(~np.isin(validation.fingerprints, train.fingerprints)), WATCHED_IMAGES)
-
-
-def _statistics(start: Classifier) -> dict:
-    return {name: getattr(start.preprocessing, name) for name in ("mean", "std", "mean_image")}
+def _layers_gain(phases: Phases, recipe: Finetune, score: float, head: Record) -> bool:
+    """Train all layers, and say whether validation prefers that to the head alone."""
+    job = phases.job
+    job.note(
+        f"The head alone gets about {score:.0%} of unseen pictures right, so all layers are trained too. "
+        "--set unfreeze=none skips that."
+    )
+    layers = phases.fit_layers(recipe.with_all_layers(len(job.dataset.train)))
+    better = (layers[SCORE], -layers["validation_loss"]) > (head[SCORE], -head["validation_loss"])
+    job.note(
+        f"The trained layers are {'kept' if better else 'dropped'}: balanced validation accuracy is "
+        f"{layers[SCORE]:.1%} with them and {head[SCORE]:.1%} without. "
+        "Having made the choice, that score is a little hopeful."
+    )
+    return better
 
 
 def _describe(job: Job, recipe: Finetune, stages: int, available: int) -> str:

@@ -1,10 +1,12 @@
 """The model that fine-tuning starts from, and the network that is made of its stages and a new head."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from resnetkit.data import Preprocessing
 from resnetkit.data.hub import HubError
 from resnetkit.inference import Classifier, load_network
 from resnetkit.inference.pretrained import repository_of
@@ -35,12 +37,17 @@ def load_start(job: Job) -> Classifier:
         raise UserError(
             f"finetune needs the pretrained weights of {job.model}. {cause}\nOr {CHOICES}"
         ) from error
-    if start.preprocessing.mean_image is not None and start.preprocessing.size != job.recipe.size:
-        raise UserError(
-            f"{job.model} subtracts a mean image, so it takes only the size {start.preprocessing.size}."
-        )
     start.network.to(job.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return start
+
+
+def preprocessing_from(job: Job, start: Classifier) -> Preprocessing:
+    """Whole pictures, even if the starting model took crops, normalised as its layers expect."""
+    given = start.preprocessing
+    if given.mean_image is not None and given.size != job.recipe.size:
+        raise UserError(f"{job.model} subtracts a mean image, so it takes only the size {given.size}.")
+    statistics: dict[str, Any] = {"mean": given.mean, "std": given.std, "mean_image": given.mean_image}
+    return replace(job.dataset.preprocessing, size=job.recipe.size, **statistics)
 
 
 def possible_stages(design: Architecture) -> range:
