@@ -51,7 +51,7 @@ def changed_parts(run, start):
 
 def test_an_earlier_model_learns_new_classes_with_its_layers_frozen(photos, earlier):
     start = earlier()
-    run, said = train(photos, start, unfreeze="none", accelerate=True)
+    run, said = train(photos, start, unfreeze="none", epochs=60, accelerate=True)
     assert (run.recipe, run.classes, run.split) == ("finetune", ["blue", "green", "red"], "test")
     assert run.accuracy > 0.9 and "fast kernels" in said
     assert changed_parts(run, start) == set()  # batch-norm statistics too
@@ -103,8 +103,8 @@ def test_stops_in_every_part_end_in_the_unbroken_runs_weights(photos, earlier, p
     assert "layers are kept" in said and "layer1" in changed_parts(whole, options["model"])
     shutil.rmtree(picture_cache)
     with pytest.raises(Stopped):
-        train(photos, out="run", progress=StopIn("Computing features of mirror images", 1), **options)
-    for stop in (StopIn("Training the head", 4), StopIn("Training the layers", 9), StopIn("Scoring", 6)):
+        train(photos, out="run", progress=StopIn("Computing validation features", 1), **options)
+    for stop in (StopIn("Training the head", 4), StopIn("Training the layers", 9), StopIn("Calibrating", 1)):
         with pytest.raises(Stopped):
             rk.resume("run", progress=stop)
         shutil.rmtree(picture_cache)
