@@ -20,6 +20,7 @@ PATCH = 6
 FILTERS = 64
 RIDGE = 0.3
 TOLERATED_LOSS = 0.25  # of a class's score
+TWIN_SHARE = 0.7  # of a class's score, which its twin's mirror images must reach
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,35 @@ class Mirror:
 def decide_mirror(split: Split, count: int = SAMPLE) -> Mirror:
     """The decision from random local features, which need no trained network."""
     sample = probe_sample(split, count)
-    pictures = sample.pictures(split.dataset.preprocessing)
+    return compare_views(*_local_features(sample), sample)
+
+
+def mirror_twins(split: Split, count: int = SAMPLE) -> dict[int, int]:
+    """The classes that are each other's mirror image, such as left and right, by label."""
+    sample = probe_sample(split, count)
+    classes, labels = np.unique(sample.labels, return_inverse=True)
+    before, after = _scores(*_local_features(sample), labels)
+    members = [labels == index for index in range(len(classes))]
+    means = np.stack([after[own].mean(axis=0) for own in members])
+    best = means.argmax(axis=1)
+
+    def passes_for(one: int, other: int) -> bool:
+        genuine = before[members[other], other].mean()
+        clear = _is_clear(after[members[one], other] - after[members[one], one], 3.0)
+        return best[one] == other != one and clear and means[one, other] > TWIN_SHARE * genuine
+
+    pairs = [
+        (one, other) for one, other in enumerate(best) if passes_for(one, other) and passes_for(other, one)
+    ]
+    return {int(classes[one]): int(classes[other]) for one, other in pairs}
+
+
+def _local_features(sample: Split) -> tuple[torch.Tensor, torch.Tensor]:
+    """Of the pictures and of their mirror images."""
+    pictures = sample.pictures(sample.dataset.preprocessing)
     grey = torch.cat([_grey(pictures[start : start + 64]) for start in range(0, len(sample), 64)])
     filters = _filters(grey)
-    return compare_views(_describe(grey, filters), _describe(grey.flip(3), filters), sample)
+    return _describe(grey, filters), _describe(grey.flip(3), filters)
 
 
 def probe_sample(split: Split, count: int) -> Split:
@@ -48,7 +74,7 @@ def probe_sample(split: Split, count: int) -> Split:
 def compare_views(plain: torch.Tensor, mirrored: torch.Tensor, sample: Split) -> Mirror:
     """The decision from features (N, D) of the sample's pictures and of their mirror images."""
     classes, labels = np.unique(sample.labels, return_inverse=True)
-    before, after = _scores(plain, mirrored, torch.from_numpy(labels))
+    before, after = (scores[np.arange(len(labels)), labels] for scores in _scores(plain, mirrored, labels))
     losses = [_loss(before[labels == index], after[labels == index], 4.0) for index in range(len(classes))]
     if max(losses) > TOLERATED_LOSS:
         name = sample.dataset.classes[classes[np.argmax(losses)]]
@@ -71,17 +97,15 @@ def _loss(before: np.ndarray, after: np.ndarray, errors: float) -> float:
     return float(1 - after.mean() / before.mean()) if clear else 0.0
 
 
-def _scores(
-    plain: torch.Tensor, mirrored: torch.Tensor, labels: torch.Tensor
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each view's score for its own class, above what pictures of other classes get for it."""
+def _scores(plain: torch.Tensor, mirrored: torch.Tensor, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(N, classes) for each view: its score for a class, above what pictures of other classes get for it."""
     both = torch.cat([plain, mirrored]).float().cpu()
     both = functional.normalize((both - both.mean(0)) / (both.std(0) + 0.1 * both.std() + 1e-6), dim=1)
     plain, mirrored = both.chunk(2)
-    targets = functional.one_hot(labels).float()
+    targets = functional.one_hot(torch.from_numpy(labels)).float()
     before, after = left_out_scores(plain @ plain.T + 1, mirrored @ plain.T + 1, targets)
     others = (before * (1 - targets)).sum(0) / (1 - targets).sum(0).clamp(min=1)
-    return ((before - others) * targets).sum(1).numpy(), ((after - others) * targets).sum(1).numpy()
+    return (before - others).numpy(), (after - others).numpy()
 
 
 def left_out_scores(gram: torch.Tensor, across: torch.Tensor, targets: torch.Tensor) -> list[torch.Tensor]:

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from resnetkit.data import Preprocessing, Split
-from resnetkit.data.mirror import compare_views, probe_sample
+from resnetkit.data.mirror import compare_views, mirror_twins, probe_sample
 from resnetkit.inference import Classifier
 from resnetkit.models import Network
 from resnetkit.training.finetune.features import Extractor, Pooled, Vectors, weights_digest
-from resnetkit.training.finetune.probe import loss_of
+from resnetkit.training.finetune.probe import cross_validate, folds_of, loss_of
 from resnetkit.training.finetune.recipe import Finetune
 from resnetkit.training.finetune.start import possible_stages
 from resnetkit.training.job import Job
@@ -31,7 +31,12 @@ class Examples:
     train: Split
     vectors: Vectors
     labels: np.ndarray
-    mirrors: bool  # false if mirror images turned out to be of another class
+    mirrors: bool = False  # whether mirror images keep their class
+    right_with_twins: np.ndarray | None = None  # cross-validation's verdicts, if they joined a twin class
+
+    def add(self, vectors: Tensor, labels: np.ndarray) -> None:
+        self.vectors.append(vectors.numpy())
+        self.labels = np.concatenate([self.labels, labels])
 
 
 class Frozen:
@@ -63,18 +68,42 @@ class Frozen:
         for chunk in extractor.chunks(rest, "Computing features") if len(rest) else ():
             vectors.append(chunk)
         train = Split(train.name, train.dataset, np.concatenate([self.sample.rows, rest.rows]))
-        mirrored = self.sample.sample(self.recipe.mirrored_images * (self.recipe.augmentation.flip != "none"))
-        views = extractor.all(mirrored, "Computing features of mirror images", mirrored=True)
-        plain = self._sample_vectors[stages][torch.tensor(np.isin(self.sample.rows, mirrored.rows))]
-        if (
-            len(mirrored)
-            and self.recipe.check_mirror
-            and (harm := compare_views(plain, views, mirrored)).loss
-        ):
+        examples = Examples(train, vectors, train.labels)
+        if self.recipe.augmentation.flip != "none":
+            self._add_mirror_images(examples, stages)
+        if self.recipe.check_mirror and not examples.mirrors:
+            self._add_twins(examples, stages)
+        return examples
+
+    def _add_mirror_images(self, examples: Examples, stages: int) -> None:
+        places, views = self._mirror_images(self.sample, stages)
+        chosen, plain = self.sample.subset(places), self._sample_vectors[stages][places.tolist()]
+        if len(chosen) and self.recipe.check_mirror and (harm := compare_views(plain, views, chosen)).loss:
             self.job.note(f"Mirroring is off after all: to the pretrained layers, {harm.reason}.")
-            return Examples(train, vectors, train.labels, mirrors=False)
-        vectors.append(views.numpy())
-        return Examples(train, vectors, np.concatenate([train.labels, mirrored.labels]), mirrors=True)
+        else:
+            examples.add(views, chosen.labels)
+            examples.mirrors = True
+
+    def _add_twins(self, examples: Examples, stages: int) -> None:
+        """Pretrained layers hardly tell left from right. Pairs that differ in nothing else teach it."""
+        sample, classes = self.sample, self.job.dataset.classes
+        if not (twins := mirror_twins(sample)):
+            return
+        pairs = [f"{classes[one]} and {classes[other]}" for one, other in twins.items() if one < other]
+        self.job.note(f"Mirror images of each other: {'; '.join(pairs)}. Each gives examples of the other.")
+        places, views = self._mirror_images(sample.subset(np.isin(sample.labels, list(twins))), stages)
+        swapped = np.array([twins[label] for label in sample.labels[places].tolist()], np.int64)
+        examples.add(views, swapped)
+        vectors, folds = torch.cat([self._sample_vectors[stages], views]), folds_of(sample)
+        labels = torch.tensor(np.concatenate([sample.labels, swapped]))
+        scores = cross_validate(vectors, labels, np.concatenate([folds, folds[places]]), len(classes))
+        examples.right_with_twins = (scores.argmax(1) == labels)[: len(sample)].numpy()
+
+    def _mirror_images(self, among: Split, stages: int) -> tuple[np.ndarray, Tensor]:
+        """The places in the sample of some pictures, and the vectors of their mirror images."""
+        chosen = among.sample(self.recipe.mirrored_images)
+        views = self._extractor(stages).all(chosen, "Computing features of mirror images", mirrored=True)
+        return np.flatnonzero(np.isin(self.sample.rows, chosen.rows)), views
 
     def vectors_of(self, split: Split, stages: int) -> Tensor:
         return self._extractor(stages).all(split, f"Computing {split.name} features")

@@ -28,7 +28,7 @@ class Finetune(Recipe):
     good_enough: Share = 0.9  # the head's held-out accuracy from which "auto" leaves the layers alone
     stages: Count = 0  # how many of the model's stages to keep; 0 lets cross-validation choose
     mirrored_images: Count = 256  # mirror images that join the head's examples
-    check_mirror: bool = True  # whether pretrained features may overrule the decision to mirror
+    check_mirror: bool = True  # whether the pictures may show that mirror images are of another class
 
     def __post_init__(self) -> None:
         if self.normalise != "imagenet":
@@ -64,7 +64,7 @@ class Finetune(Recipe):
         needs["whitening_epsilon"] = "a network that is trained from scratch"
         if self.unfreeze != "auto":
             needs["good_enough"] = "unfreeze = auto"
-        if self.augmentation.flip == "none":
+        if self.augmentation.flip == "none" and not self.check_mirror:
             needs["mirrored_images"] = "--flip"
         return needs
 
@@ -101,7 +101,7 @@ def for_layers(count: int) -> Optimisation:
     """The head fits already, so few epochs at a low rate do."""
     epochs = min(max(round(80 / math.sqrt(count)), 2), 5)
     batch_size = 16 if count < 2000 else 32
-    return Optimisation(epochs=epochs, batch_size=batch_size, lr=0.0003, **_ADAMW)
+    return Optimisation(epochs=epochs, batch_size=batch_size, lr=0.0001, **_ADAMW)
 
 
 _ADAMW: dict[str, Any] = {
@@ -119,8 +119,10 @@ def _good_enough(dataset: Dataset) -> float:
 
     They were pretrained to ignore left and right, so they must also learn where that is what a class means.
     """
-    if len(dataset.train) >= LARGE or decide_mirror(dataset.train, count=300).loss > HANDED:
+    if len(dataset.train) >= LARGE:
         return 0.98
+    if decide_mirror(dataset.train, count=300).loss > HANDED:
+        return 0.95
     return 0.9 if len(dataset.train) >= TINY else 0.0
 
 

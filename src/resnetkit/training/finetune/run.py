@@ -3,9 +3,10 @@
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
 from torch import nn
 
-from resnetkit.inference import Classifier, Evaluation
+from resnetkit.inference import Classifier
 from resnetkit.training.checkpoints import Record
 from resnetkit.training.finetune.examples import Frozen
 from resnetkit.training.finetune.head import Head, allowances
@@ -63,16 +64,17 @@ def run_finetune(job: Job) -> Classifier:
     if recipe.trains_layers:
         phases.fit_layers(recipe)
     elif recipe.unfreeze == "auto" and SCORE in record:
-        score = trainer.decide("head", lambda: _held_out_accuracy(record, len(phases.watched), folds))
+        right = folds.right if examples.right_with_twins is None else examples.right_with_twins
+        score = trainer.decide("head", lambda: _held_out_accuracy(record, len(phases.watched), right))
         if score < recipe.good_enough and not _layers_gain(phases, recipe, score, record):
             restore_layers(network, start)
             head.install(network)
     return classifier
 
 
-def _held_out_accuracy(record: Record, validated: int, folds: Evaluation) -> float:
+def _held_out_accuracy(record: Record, validated: int, right: np.ndarray) -> float:
     """Validation and cross-validation together: a small set's few validation pictures say little."""
-    return (record["validation_accuracy"] * validated + folds.correct) / (validated + folds.total)
+    return (record["validation_accuracy"] * validated + int(right.sum())) / (validated + len(right))
 
 
 def _layers_gain(phases: Phases, recipe: Finetune, score: float, head: Record) -> bool:
