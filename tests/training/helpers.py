@@ -3,8 +3,10 @@
 import json
 import multiprocessing
 import os
+import sys
 import time
 from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import torch
@@ -83,7 +85,7 @@ def _command(args, folder, name, environment):
     os.chdir(folder)
     os.environ.update(environment)
     for number, stream in ((1, "out"), (2, "err")):
-        os.dup2(os.open(f"{name}.{stream}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), number)
+        os.dup2(os.open(f"{name}.{stream}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), number)
     torch.set_num_threads(1)
     results.write_run_report = lambda *args, **kwargs: None
     app(args, prog_name="resnet")
@@ -97,7 +99,8 @@ def start(folder, *args, name="log", **environment):
     process = context.Process(
         target=_command, args=(list(map(str, args)), folder, name, environment), daemon=True
     )
-    process.start()
+    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):  # or the preload fails silently
+        process.start()
     return process
 
 
