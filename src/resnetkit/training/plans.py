@@ -101,7 +101,7 @@ def plan(
         recipe = replace(recipe, batch_size=len(split.train))
         notebook.note(f"The batch size is {recipe.batch_size}, since there are no more training pictures.")
 
-    chosen = {"precision": "float32" if method.published else default_precision(device)}
+    chosen: Typed = {"precision": "float32" if method.published else default_precision(device)}
     chosen |= pick(typed, RunSettings)
     chosen["device"] = str(device) if ":" in typed.get("device", "") else device.type
     return Job(
