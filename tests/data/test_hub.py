@@ -137,6 +137,13 @@ def test_without_a_network_the_message_comes_with_no_retries(hub, name, advice, 
     assert not waits and len(str(caught.value).splitlines()) == 2
 
 
+@pytest.mark.parametrize("name", ["cifar10", "hf:a/b"])
+def test_offline_mode_is_named_as_the_cause(hub, name, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(UserError, match=r"HF_HUB_OFFLINE is set\. Unset it\.\nOr "):
+        open_dataset(name)
+
+
 def test_any_repository_also_offline_later(hub):
     hub.publish("someone/things", "data")
     assert_whole(open_dataset("hf:someone/things"))

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -76,8 +77,18 @@ def explained(repository: str) -> Iterator[None]:
         raise HubFileMissing(
             f"{repository} has no file {error.response.url.path.rpartition('/')[2]}."
         ) from error
+    except errors.OfflineModeIsEnabled as error:
+        raise HubError(f"{repository} is not downloaded yet, and HF_HUB_OFFLINE is set. Unset it.") from error
     except Exception as error:  # the client passes on the errors of whichever HTTP library it uses
-        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:80] or type(error).__name__
-        raise HubError(f"Cannot download {repository} ({cause}). Check the network and try again.") from error
+        raise HubError(
+            f"Cannot download {repository} ({_cause(error)}). Check the network and try again."
+        ) from error
     finally:
         hub.logging.set_verbosity(verbosity)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, errors.HfHubHTTPError):
+        return f"the server answers with status {error.response.status_code}"
+    text = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+    return textwrap.shorten(text, 80, placeholder=" ...") or type(error).__name__
