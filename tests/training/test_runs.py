@@ -85,6 +85,8 @@ class TestSettings:
             (["--precision", "int8"], "precision"),
             (["--set", "num_classes=7"], "makes it 3"),
             (["--set", "drops=0.1,0.2"], "needs schedule = steps"),
+            (["--set", "drops=0.1"], "needs schedule = steps"),
+            (["--set", "learning_rate=0.1"], "Did you mean lr"),
             (["--set", "size=2"], "cannot take pictures of 3 x 2 x 2"),
             (["--config", "absent.toml"], "Cannot read absent.toml"),
         ],
@@ -94,6 +96,20 @@ class TestSettings:
         error = result.stderr[result.stderr.index("Error: ") :]
         assert result.exit_code == 1 and message in error and error.count("\n") <= 2
         assert list(Path().iterdir()) == [Path(data.name)]
+
+    def test_a_module_of_one_size_is_refused_smaller_images(self, data):
+        module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 16 * 16, 3))
+        with pytest.raises(rk.UserError, match=r"3 x 8 x 8 \(see --set image_scales=1\)"):
+            rk.train(data, model=module, image_scales=0.5, out="run")
+        assert not Path("run").exists()
+
+    @pytest.mark.parametrize("spoil", [Path.unlink, lambda path: os.truncate(path, 900)])
+    def test_resuming_a_finished_run_mends_its_model_file(self, resnet, data, spoil):
+        resnet("train", data, *TINY_OPTIONS, "--epochs", 1, "--out", "run")
+        shutil.copytree("run", "before")
+        spoil(Path("run/model.safetensors"))
+        assert "written again" in resnet("resume", "run").stderr
+        assert same_model("run", "before")
 
     def test_wrong_places(self, resnet, data):
         assert "absent" in resnet("train", "absent").stderr

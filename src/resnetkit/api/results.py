@@ -1,6 +1,7 @@
 """What a run leaves in its folder once training is over."""
 
 import time
+from pathlib import Path
 
 from resnetkit.api.report import write_run_report
 from resnetkit.inference import Classifier
@@ -31,7 +32,7 @@ def write_results(job: Job, classifier: Classifier, started: float) -> None:
         outcome.classifier,
         score,
         splits[score.split],
-        title=job.dataset.name,
+        title=Path(job.dataset.name).name or job.dataset.name,
         records=records,
         settings=job.config(),
         notes=job.notes,

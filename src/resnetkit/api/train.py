@@ -115,9 +115,10 @@ def resume(
                 )
             if not folder.config.is_file():
                 raise UserError(f"There is no run in {folder.path}: it has no config.toml.")
-            if not folder.result.exists():
+            finished = _is_finished(folder, shown)
+            if not finished:
                 stack.enter_context(folder.locked())
-            if folder.result.exists():  # perhaps only since a moment ago
+            if finished or _is_finished(folder, SILENT):  # perhaps only since a moment ago
                 shown.note(f"The run in {folder.path} is already finished.")
                 return _finished(folder)
             folder.sweep()
@@ -197,6 +198,22 @@ def _advising(folder: RunFolder, in_python: bool) -> Iterator[None]:
         raise type(error)(
             f"{error}\nThe last checkpoint is whole. Once that is mended, run: {how}"
         ) from error
+
+
+def _is_finished(folder: RunFolder, progress: Progress) -> bool:
+    """A run whose model file is lost or damaged is not, if its checkpoint can give that file again."""
+    if not folder.result.exists():
+        return False
+    from resnetkit.inference import model_file
+
+    try:
+        model_file.read(folder.model)
+    except (UserError, OSError) as error:
+        if not folder.checkpoint.exists():
+            raise
+        progress.note(f"{error} It will be written again from the checkpoint.")
+        return False
+    return True
 
 
 def _finished(folder: RunFolder) -> Run:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -14,13 +14,15 @@ STRICT_KEYS = ConfigDict(extra="forbid")
 
 
 def validated(kind: type[T], values: Mapping[str, Any], noun: str = "setting") -> T:
-    """The dataclass `kind` made from `values`, each converted to its field's type."""
+    """The dataclass `kind` made from `values`, converted to its fields' types. A list may be one number."""
     names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
     for key in values:
         if key not in names:
             raise unknown(noun, key, names)
+    lists = {name for name, hint in get_type_hints(kind).items() if ... in get_args(hint)}
+    of_one = {key: [values[key]] for key in lists & values.keys() if isinstance(values[key], int | float)}
     try:
-        return TypeAdapter(kind).validate_python(dict(values))
+        return TypeAdapter(kind).validate_python({**values, **of_one})
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(part for part in first["loc"] if isinstance(part, str))

@@ -65,7 +65,7 @@ class Checkpoint:
         try:
             header, tensors = read_tensors(self.path, "checkpoint", FORMAT)
         except UserError as error:
-            raise UserError(f"{error}\nWithout that file, the run would resume from its start.") from error
+            raise UserError(f"{error}\nDelete it to resume from the start.") from error
         parts: dict[str, dict[str, Tensor]] = {"weights": {}, "optimiser": {}}
         for key, tensor in tensors.items():
             part, _, name = key.partition("/")

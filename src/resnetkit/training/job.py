@@ -21,6 +21,7 @@ from resnetkit.training.loop import Trainer
 from resnetkit.training.memory import check_room, kept_for_backward
 from resnetkit.training.optimisation import NotNegative
 from resnetkit.training.recipes import Recipe
+from resnetkit.training.step import shrink
 from resnetkit.training.world import World
 
 
@@ -120,14 +121,19 @@ class Job:
     def check(self, module: nn.Module, shape: tuple[int, ...]) -> None:
         """Refuse a module that cannot take inputs of `shape`, score each class, or fit a batch in memory."""
         count = len(self.dataset.classes)
+        where, tried = "size=N", shape
         try:
             with autocast(self.device, self.settings.precision):
                 trials = (torch.zeros(size, *shape, device=self.device) for size in (1, 2))
                 (output, for_one), (_, for_two) = (kept_for_backward(module, inputs) for inputs in trials)
+                for scale in sorted(set(self.recipe.image_scales) - {1}):
+                    smaller = shrink(torch.zeros(1, *shape, device=self.device), scale)
+                    where, tried = "image_scales=1", tuple(smaller.shape[1:])
+                    kept_for_backward(module, smaller)
         except (RuntimeError, ValueError) as error:
-            sizes, cause = " x ".join(map(str, shape)), str(error).partition("\n")[0]
+            sizes, cause = " x ".join(map(str, tried)), str(error).partition("\n")[0]
             raise UserError(
-                f"The model cannot take pictures of {sizes} (see --set size=N): {cause}"
+                f"The model cannot take pictures of {sizes} (see --set {where}): {cause}"
             ) from error
         if not isinstance(output, Tensor) or output.shape != (1, count):
             got = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output).__name__

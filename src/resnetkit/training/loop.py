@@ -256,6 +256,6 @@ class Trainer:
         if self.state.step == 1:
             cause = "The network gives this before any training, so check its starting weights and depth"
         else:
-            cause = f"The rate is probably too high: try --lr {phase.settings.lr / 10:g}"
+            cause = f"The rate is probably too high: try --lr {min(phase.settings.lr / 10, 0.1):g}"
         cause += ", or --precision float32." if self.precision == "float16" else "."
         return SharedError(f"{what} at step {self.state.step:,}. {cause}")

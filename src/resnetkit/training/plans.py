@@ -165,6 +165,8 @@ def check_typed(typed: Typed, module: nn.Module | None) -> None:
 def _check_keys(typed: Typed, recipe_kinds: Iterable[type], noun: str) -> None:
     known = ["data", "recipe", "model", *names_in(RunSettings, Augmentation, Architecture, *recipe_kinds)]
     for key in typed:
+        if key == "learning_rate":
+            raise UserError("Unknown setting 'learning_rate'. Did you mean lr?")
         if key not in known:
             raise unknown(noun, key, dict.fromkeys(known))
 
