@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from resnetkit.data import Augmentation, Dataset, decide_mirror
+from resnetkit.data.mirror import mirror_twins
 from resnetkit.data.preprocessing import is_small, whole_picture
 from resnetkit.inference import load_network
 from resnetkit.support.errors import UserError
@@ -122,7 +123,7 @@ def _good_enough(dataset: Dataset) -> float:
     if len(dataset.train) >= LARGE:
         return 0.98
     if decide_mirror(dataset.train, count=300).loss > HANDED:
-        return 0.95
+        return 0.9 if mirror_twins(dataset.train, count=300) else 0.95  # twins teach the head instead
     return 0.9 if len(dataset.train) >= TINY else 0.0
 
 
