@@ -98,3 +98,23 @@ def test_models(resnet):
     assert "resnext50-32x4d" in resnet("models").stdout
     wrong = resnet("models resnet51")
     assert wrong.exit_code == 1 and "Did you mean resnet50" in wrong.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "output"),
+    [
+        ("import weights.pt --out mine.safetensors", "mine.safetensors"),
+        ("export model --out mine.onnx", "mine.onnx"),
+        ("embed model photos --out mine.npz", "mine.npz"),
+        ("predict model photos --csv mine.csv", "mine.csv"),
+        ("explain model photos --out .", "index.html"),
+        ("check photos --page mine.html", "mine.html"),
+    ],
+)
+def test_a_file_is_replaced_only_on_request(resnet, tmp_path, line, output):
+    torch.save(rk.create("resnet8").state_dict(), "weights.pt")
+    (tmp_path / output).write_bytes(b"mine")
+    assert "--overwrite" in resnet(line).stderr
+    assert (tmp_path / output).read_bytes() == b"mine"
+    assert resnet(f"{line} --overwrite").exit_code == 0
+    assert (tmp_path / output).read_bytes() != b"mine"

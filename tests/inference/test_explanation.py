@@ -42,7 +42,9 @@ def test_the_map_of_a_chosen_class_lies_on_the_upright_photo(classifier, tmp_pat
     exif[0x0112] = 6
     Image.fromarray(upright).transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.jpg", exif=exif)
     red, blue = (
-        rk.explain(classifier, tmp_path / "turned.jpg", tmp_path / "maps", label=label).pictures[0]
+        rk.explain(
+            classifier, tmp_path / "turned.jpg", tmp_path / "maps", label=label, overwrite=True
+        ).pictures[0]
         for label in (CLASSES[0], "blue")
     )
     assert max(red.peak) < 0.45 and min(blue.peak) > 0.55

@@ -15,7 +15,7 @@ from PIL import Image
 import resnetkit as rk
 from resnetkit.data import Preprocessing
 from resnetkit.inference import Thresholds, Views
-from resnetkit.inference.export import checking, graph
+from resnetkit.inference.export import checking, graph, rounding
 from resnetkit.models import architecture, build
 from tests.inference.toys import CLASSES, SIDE, squares, trained
 
@@ -130,3 +130,28 @@ def test_what_cannot_be_exported_is_refused(classifier, tmp_path, name, options,
     with pytest.raises(rk.UserError, match=message):
         rk.export(classifier, tmp_path / name, **options)
     assert not list(tmp_path.iterdir())
+
+
+@given(st.integers(0, 99), st.sampled_from([1, 3, 7]))
+def test_rounded_filters_lie_on_the_grid_and_keep_their_sums(seed, size):
+    filters = np.random.default_rng(seed).normal(size=(4, 5, size, size)).astype(np.float32)
+    step = np.abs(filters).max((1, 2, 3), keepdims=True) / rounding.LEVELS
+    levels = rounding.rounded(filters) / step
+    np.testing.assert_allclose(levels, levels.round(), atol=1e-4)
+    assert np.abs(levels).max((1, 2, 3)) == pytest.approx(rounding.LEVELS)
+    assert np.abs((levels - filters / step).sum((2, 3))).max() < 0.501
+
+
+def test_biases_make_up_for_the_rounding_also_in_groups():
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 18]>
+        grouped (float[n, 8, 5, 5] x) => (float[n, 6, 5, 5] y) { y = Conv <group = 2> (x, w) }
+    """)
+    random = np.random.default_rng(0)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(random.random((6, 4, 1, 1), np.float32), "w"))
+    maps = random.random((3, 8, 5, 5), np.float32) + np.arange(8, dtype=np.float32)[:, None, None]
+    before, after = (
+        checking.Runtime(m)(maps)[0] for m in (model, rounding.with_rounded_filters(model, [maps]))
+    )
+    assert np.abs(after - before).max() > 1e-3
+    np.testing.assert_allclose(after.mean((0, 2, 3)), before.mean((0, 2, 3)), atol=1e-4)

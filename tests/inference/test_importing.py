@@ -115,7 +115,7 @@ def test_what_is_stated_is_used_and_not_assumed(imported):
         ({"layer2.1.bn2.running_var": None}, {}, r"missing: layer2\.1\.bn2\.running_var"),
         ({"layer1.0.conv1.weight": None}, {}, r"layer1\.0\.conv1\.weight is missing"),
         ({"layer1.0.se.weight": torch.ones(3)}, {}, r"left over: layer1\.0\.se\.weight"),
-        ({"linear.bias": torch.ones(10)}, {}, r"left over: linear\.bias"),
+        ({"linear.bias": torch.ones(10)}, {}, r"left over: another linear\.bias"),
         ({"layer3.0.conv2.weight": torch.ones(5, 64, 3, 3)}, {}, r"shape: layer3\.0\.conv2\.weight is \[5,"),
         ({"fc.bias": torch.full((10,), torch.nan)}, {}, r"NaN.*fc\.bias"),
         ({}, {"model": "resnet20"}, r"missing: layer1\.2\."),
@@ -159,3 +159,12 @@ def test_a_published_cifar_checkpoint_keeps_its_accuracy(shared, tmp_path):
     pictures = sheet.reshape(-1, 32, CIFAR_SHEET, 32, 3).swapaxes(1, 2).reshape(-1, 32, 32, 3)
     labels = np.array(list((shared / "data/cifar10/test.labels").read_text().strip()), int)
     assert rk.evaluate(result.path, (pictures[:500], labels[:500])).accuracy > 0.9
+
+
+@pytest.mark.parametrize("lost", ["module.linear.weight", "module.layer2.0.shortcut.1.running_mean"])
+def test_an_error_names_the_tensor_as_the_file_does(imported, lost):
+    names = {
+        name: "module." + name.replace("fc.", "linear.").replace("downsample", "shortcut") for name in small()
+    }
+    with pytest.raises(rk.UserError, match=lost):
+        imported({names[name]: tensor for name, tensor in small().items() if names[name] != lost})

@@ -111,7 +111,7 @@ def test_other_networks_are_refused(repository, name, config, message):
 
 
 def test_without_weights_there_is_an_error_and_no_random_network(repository):
-    with pytest.raises(rk.UserError, match=r"(?s)Cannot download timm/resnet34.*resnet import"):
+    with pytest.raises(rk.UserError, match=r"(?s)timm/resnet34.*resnet import"):
         rk.create("resnet34", pretrained=True)
     with pytest.raises(rk.UserError, match="no pretrained weights"):
         rk.create("resnet20", pretrained=True)

@@ -7,12 +7,16 @@ from typing import Any
 from resnetkit.data import Findings, open_dataset
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
-from resnetkit.support.files import write_text
+from resnetkit.support.files import refuse_existing, write_text
 from resnetkit.support.progress import Progress
 
 
 def check(
-    data: Any, page: str | os.PathLike[str] | None = None, progress: Progress | None = None
+    data: Any,
+    page: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+    *,
+    overwrite: bool = False,
 ) -> Findings:
     """Count the pictures of `data`, and find unreadable ones, copies, conflicting labels and leaks.
 
@@ -20,6 +24,7 @@ def check(
     """
     if page is not None and Path(page).suffix.lower() not in (".html", ".htm"):
         raise UserError(f"The page is an HTML file, so its name must end in .html: {page}")
+    refuse_existing(page, overwrite)
     dataset = open_dataset(data, progress=progress or ConsoleProgress(), look_only=True)
     findings = dataset.findings()
     if page is not None:

@@ -11,7 +11,7 @@ from resnetkit.api.loading import Model, load
 from resnetkit.inference.prediction import score_sources, sources_of
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
-from resnetkit.support.files import atomic
+from resnetkit.support.files import atomic, refuse_existing
 from resnetkit.support.progress import Progress
 
 
@@ -28,12 +28,14 @@ def embed(
     out: str | PathLike[str] | None = None,
     *,
     device: str = "auto",
+    overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Embeddings:
     """The vector that the model's head takes, for each picture. `out` gets `paths` and `embeddings`."""
     progress = progress or ConsoleProgress()
     if out is not None and Path(out).suffix != ".npz":
         raise UserError(f"Embeddings are written in NumPy's format, so {out} must end in .npz.")
+    refuse_existing(out, overwrite)
     scorer, sources = load(model, device=device, progress=progress).scorer, sources_of(inputs)
     rows, outcomes = [], []
     with progress.task("Embedding", len(sources), "images") as advance:

@@ -19,7 +19,7 @@ from resnetkit.reports.explanations import Explanation, explanation_page
 from resnetkit.reports.pictures import overlay, shrunk
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError, unknown
-from resnetkit.support.files import atomic, write_text
+from resnetkit.support.files import atomic, refuse_existing, write_text
 from resnetkit.support.progress import Progress
 
 PAGE_NAME = "index.html"
@@ -52,11 +52,15 @@ def explain(
     *,
     label: str | int | None = None,
     device: str = "auto",
+    overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Explanations:
     """Write each picture's map for the predicted class, or for `label`, and a page that shows them all."""
     progress = progress or ConsoleProgress()
-    classifier, folder = load(model, device=device, progress=progress), Path(out)
+    folder = Path(out)
+    for earlier in (folder / PAGE_NAME, *folder.glob("*.map.png")):
+        refuse_existing(earlier, overwrite)
+    classifier = load(model, device=device, progress=progress)
     chosen = None if label is None else class_index(classifier.classes, label)
     sources = sources_of(inputs)
     explained, errors, cards, taken = [], [], list[Explanation](), set[str]()

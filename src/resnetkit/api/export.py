@@ -19,8 +19,8 @@ from resnetkit.inference.selection import choose_split
 from resnetkit.inference.weights import require_finite
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError, import_extra
-from resnetkit.support.files import atomic
-from resnetkit.support.progress import Progress
+from resnetkit.support.files import atomic, refuse_existing
+from resnetkit.support.progress import SILENT, Progress
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from resnetkit.inference.export.int8 import Comparison
 
 MAX_DROP = 0.02
-RANGE_PICTURES = 128  # from which the quantiser takes each layer's range
+RANGE_PICTURES = 64  # from which the quantiser takes each layer's range
 SCORED_PICTURES = 2000
 CHECKED_PICTURES = 8
 BATCH = 8
@@ -75,6 +75,7 @@ def export(
     max_drop: float = MAX_DROP,
     threshold: float = DEFAULT_THRESHOLDS.probability,
     familiarity: float = DEFAULT_THRESHOLDS.familiarity,
+    overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Exported:
     """Write ONNX if `out` ends in .onnx, or a state dict for torchvision if it ends in .pt or .pth.
@@ -90,6 +91,7 @@ def export(
         raise UserError("int8, data and thresholds are for ONNX: a state dict holds the weights alone.")
     if int8 and data is None:
         raise UserError("--int8 needs --data: pictures to set its ranges by, and to measure its accuracy on.")
+    refuse_existing(path, overwrite)
     for package in ("onnx", "onnxruntime", "onnxscript") if as_onnx else ():
         import_extra(package, "onnx", "Exporting to ONNX")
 
@@ -138,9 +140,9 @@ def _onnx(
 
     sample = dataset.splits.get("train") or dataset.splits.get("validation") or splits[0]
     sample = sample.sample(RANGE_PICTURES)
-    small = finished(
-        quantised(network, _batches(classifier, sample, "Quantising", progress)), classifier, thresholds
-    )
+    with progress.task("Quantising"):
+        batches = list(_batches(classifier, sample, "Reading", SILENT))
+        small = finished(quantised(network, batches), classifier, thresholds)
     name, scored, labels = _pictures_to_score(classifier, dataset, progress)
     comparison = compare((whole, small), _batches(classifier, scored, "Comparing", progress), labels, name)
     require_faithful(comparison, max_drop)

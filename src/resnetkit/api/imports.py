@@ -11,6 +11,7 @@ from resnetkit.inference.importing import from_checkpoint
 from resnetkit.inference.model_file import FILE_NAME
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
+from resnetkit.support.files import refuse_existing
 from resnetkit.support.progress import Progress
 
 
@@ -27,6 +28,7 @@ def import_checkpoint(
     *,
     model: str | None = None,
     classes: Sequence[str] | None = None,
+    overwrite: bool = False,
     progress: Progress | None = None,
     **settings: Any,
 ) -> Imported:
@@ -39,6 +41,7 @@ def import_checkpoint(
         raise UserError(f"{path} is the checkpoint itself. Give the model file another name.")
     if path.name == FILE_NAME and path.with_name("config.toml").exists():
         raise UserError(f"{path} belongs to a run, which is never overwritten. Choose another place.")
+    refuse_existing(path, overwrite)
     given = {key: value for key, value in settings.items() if value is not None}
     classifier, assumptions = from_checkpoint(source, model, classes, given, progress or ConsoleProgress())
     classifier.save(path)

@@ -11,7 +11,7 @@ from resnetkit.inference.confidence import DEFAULT_THRESHOLDS, Thresholds
 from resnetkit.inference.prediction import Prediction
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
-from resnetkit.support.files import atomic
+from resnetkit.support.files import atomic, refuse_existing
 from resnetkit.support.progress import Progress
 from resnetkit.support.text import printable
 
@@ -27,6 +27,7 @@ def predict(
     familiarity: float = DEFAULT_THRESHOLDS.familiarity,
     csv: str | PathLike[str] | None = None,
     device: str = "auto",
+    overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Iterator[Prediction]:
     """Yield an answer for each picture. The `csv` file appears once the last has been yielded."""
@@ -34,6 +35,7 @@ def predict(
     thresholds = Thresholds(threshold, familiarity)
     if csv is not None and Path(csv).suffix.lower() != ".csv" and Path(csv).exists():
         raise UserError(f"{csv} exists and is not a .csv file, so it is not overwritten with the answers.")
+    refuse_existing(csv, overwrite)
     classifier = load(model, device=device, progress=progress)
     answers = classifier.stream(inputs, top, thresholds, progress)
     return answers if csv is None else _saved(answers, Path(csv), min(top, len(classifier.classes)))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from resnetkit.cli.output import JsonFlag, print_json, print_line, print_table
+from resnetkit.cli.output import JsonFlag, OverwriteFlag, print_json, print_line, print_table
 from resnetkit.support.text import counted
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ def check(
     page: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write a page with the pictures.")
     ] = None,
+    overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Find bad files, copies and leaks in a data set.
@@ -34,7 +35,7 @@ def check(
     """
     from resnetkit.api.check import check
 
-    findings = check(data, page)
+    findings = check(data, page, overwrite=overwrite)
     if as_json:
         print_json(findings)
         return

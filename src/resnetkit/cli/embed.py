@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from resnetkit.cli.inference_options import DeviceOption, ModelArgument, PathsArgument, fail_for_unreadable
-from resnetkit.cli.output import JsonFlag, print_json, print_line
+from resnetkit.cli.output import JsonFlag, OverwriteFlag, print_json, print_line
 from resnetkit.support.text import counted
 
 
@@ -15,6 +15,7 @@ def embed(
     paths: PathsArgument,
     out: Annotated[Path, typer.Option(metavar="FILE.npz", help="Gets the arrays paths and embeddings.")],
     device: DeviceOption = "auto",
+    overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a vector for each photo, for search or clustering.
@@ -24,7 +25,7 @@ def embed(
     """
     from resnetkit.api import embed as api
 
-    result = api.embed(model, paths, out, device=device)
+    result = api.embed(model, paths, out, device=device, overwrite=overwrite)
     count, dimensions = result.embeddings.shape
     if as_json:
         errors = [{"path": name, "error": cause} for name, cause in result.errors]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from resnetkit.cli.inference_options import DeviceOption, ModelArgument, PathsArgument, fail_for_unreadable
-from resnetkit.cli.output import JsonFlag, print_json_list, print_line
+from resnetkit.cli.output import JsonFlag, OverwriteFlag, print_json_list, print_line
 from resnetkit.support.text import counted
 
 
@@ -19,6 +19,7 @@ def explain(
         typer.Option("--class", metavar="NAME", help="The class to map. By default the predicted one."),
     ] = None,
     device: DeviceOption = "auto",
+    overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Draw where in each photo the model found its evidence.
@@ -29,7 +30,7 @@ def explain(
     """
     from resnetkit.api import explain as api
 
-    result = api.explain(model, paths, out, label=label, device=device)
+    result = api.explain(model, paths, out, label=label, device=device, overwrite=overwrite)
     if as_json:
         rows = [
             {"path": p.prediction.path, "label": p.prediction.label}

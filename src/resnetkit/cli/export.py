@@ -12,7 +12,7 @@ from resnetkit.cli.inference_options import (
     ModelArgument,
     ThresholdOption,
 )
-from resnetkit.cli.output import JsonFlag, print_json, print_line, print_table
+from resnetkit.cli.output import JsonFlag, OverwriteFlag, print_json, print_line, print_table
 
 if TYPE_CHECKING:
     from resnetkit.inference.export.int8 import Comparison
@@ -31,6 +31,7 @@ def export(
     ] = 0.02,
     threshold: ThresholdOption = THRESHOLD,
     familiarity: FamiliarityOption = FAMILIARITY,
+    overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a model as one ONNX file, or for torchvision.
@@ -46,7 +47,14 @@ def export(
     from resnetkit.api import export as api
 
     result = api.export(
-        model, out, int8=int8, data=data, max_drop=max_drop, threshold=threshold, familiarity=familiarity
+        model,
+        out,
+        int8=int8,
+        data=data,
+        max_drop=max_drop,
+        threshold=threshold,
+        familiarity=familiarity,
+        overwrite=overwrite,
     )
     if as_json:
         return print_json(result)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from resnetkit.cli.output import JsonFlag, print_json, print_line
+from resnetkit.cli.output import JsonFlag, OverwriteFlag, print_json, print_line
 from resnetkit.support.text import counted
 
 
@@ -24,6 +24,7 @@ def import_checkpoint(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="A field of the architecture or the preprocessing."),
     ] = None,
+    overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Turn a checkpoint from elsewhere into a model file.
@@ -41,7 +42,7 @@ def import_checkpoint(
     typed = [f"{key}={value}" for key, value in (("mean", mean), ("std", std)) if value is not None]
     given = flatten([("model", model), *parse_assignments([*typed, *(settings or [])])])
     names = None if classes is None else [name.strip() for name in classes.split(",")]
-    result = imports.import_checkpoint(checkpoint, out, classes=names, **given)
+    result = imports.import_checkpoint(checkpoint, out, classes=names, overwrite=overwrite, **given)
     classifier = result.classifier
     assert classifier.architecture is not None
     name, parameters = classifier.architecture.name, sum(p.numel() for p in classifier.network.parameters())

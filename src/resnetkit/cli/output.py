@@ -10,6 +10,7 @@ import typer
 from resnetkit.support.text import printable
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
+OverwriteFlag = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 
 
 def print_line(text: str = "") -> None:

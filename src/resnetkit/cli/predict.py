@@ -16,7 +16,7 @@ from resnetkit.cli.inference_options import (
     ThresholdOption,
     fail_for_unreadable,
 )
-from resnetkit.cli.output import JsonFlag, print_json_list, print_line
+from resnetkit.cli.output import JsonFlag, OverwriteFlag, print_json_list, print_line
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.text import counted
 
@@ -34,6 +34,7 @@ def predict(
     threshold: ThresholdOption = THRESHOLD,
     familiarity: FamiliarityOption = FAMILIARITY,
     device: DeviceOption = "auto",
+    overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Say what is in photos.
@@ -58,6 +59,7 @@ def predict(
         "threshold": threshold,
         "familiarity": familiarity,
         "device": device,
+        "overwrite": overwrite,
     }
     errors: list[tuple[str, str]] = []
     answers = _noting_errors(api.predict(model, paths, csv=file, progress=progress, **options), errors)

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -16,6 +16,8 @@ from resnetkit.support.errors import UserError
 
 # Where training scripts put the weights. If a file has several, the first of these wins.
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "state_dict_ema", "model_ema")
+_MAX_NESTING = 8
+_TENSOR_LAYER = re.compile(r"(?<= )[\w.]+(?=\.(?:weight|bias|running_mean|running_var)\b)")
 # What DataParallel and torch.compile add to names.
 _WRAPPER_PARTS = ("module", "_orig_mod")
 _RENAMES = (
@@ -33,24 +35,38 @@ _RENAMES = (
 )
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], list[str]]:
-    """The weights in a PyTorch or safetensors file under our names, and any choice that had to be made."""
-    content, notes = _read(path), []
-    while isinstance(content, Mapping) and not _is_state_dict(content):
+class Checkpoint(NamedTuple):
+    tensors: dict[str, Tensor]  # under our names
+    spellings: list[str]  # their names in the file, in the same order
+    choices: list[str]  # that had to be made
+
+    def respelled(self, message: str) -> str:
+        """`message` with tensors named as the file has them. A missing one follows its layer."""
+        pairs = zip(self.tensors, self.spellings, strict=True)
+        layers = {
+            ours.rpartition(".")[0]: theirs.rpartition(".")[0] for ours, theirs in reversed(list(pairs))
+        }
+        return _TENSOR_LAYER.sub(lambda found: layers.get(found[0], found[0]), message)
+
+
+def read_tensors(path: Path) -> Checkpoint:
+    """The weights in a PyTorch or safetensors file."""
+    content, choices = _read(path), list[str]()
+    for _ in range(_MAX_NESTING):
+        if _is_state_dict(content):
+            return Checkpoint(renamed(content), list(content), choices)
+        if not isinstance(content, Mapping):
+            break
         nested = [key for key in _WRAPPERS if isinstance(content.get(key), Mapping)]
         nested += [key for key, value in content.items() if key not in nested and _is_state_dict(value)]
         if len(nested) > 1:
-            notes.append(f"the weights under {nested[0]!r}, not those under {nested[1]!r}")
-        content = (
-            content[nested[0]] if nested and len(notes) < 8 and content[nested[0]] is not content else None
-        )
-    if not _is_state_dict(content):
-        raise UserError(f"{path} holds no state dict: no table of named tensors was found in it.")
-    return renamed(content), notes
+            choices.append(f"the weights under {nested[0]!r}, not those under {nested[1]!r}")
+        content = content[nested[0]] if nested else None
+    raise UserError(f"{path} holds no state dict: no table of named tensors was found in it.")
 
 
 def renamed(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Torchvision's names, which are ours. A tensor whose new name would be taken keeps its old one."""
+    """Torchvision's names, which are ours. A tensor whose new name would be taken is left over."""
     bare = [".".join(part for part in name.split(".") if part not in _WRAPPER_PARTS) for name in tensors]
     stems = [found[1] for name in bare if (found := re.fullmatch(r"(.+\.)layer1\.0\.conv1\.weight", name))]
     prefix = stems[0] if stems else ""  # the attribute of a wrapping module, such as "model." or "backbone."
@@ -59,7 +75,7 @@ def renamed(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         name = name.removeprefix(prefix)
         for pattern, replacement in _RENAMES:
             name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
-        result[f"{old} (a second {name})" if name in result else name] = tensors[old].detach()
+        result[f"another {old}" if name in result else name] = tensors[old].detach()
     return result
 
 

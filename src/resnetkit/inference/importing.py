@@ -32,18 +32,21 @@ def from_checkpoint(
 ) -> tuple[Classifier, list[str]]:
     """The classifier, and each assumption. `settings` are fields of its architecture or preprocessing."""
     of_model, of_pictures = _divide(settings or {})
-    tensors, chosen = read_tensors(path)
-    require_finite(tensors, str(path))
-    tensors, about_colour = with_rgb_input(tensors)
-    architecture, about_model = recognise(tensors, str(path), model, **of_model)
-    network = network_with(architecture, tensors, str(path))
+    checkpoint = read_tensors(path)
+    try:
+        require_finite(checkpoint.tensors, str(path))
+        tensors, about_colour = with_rgb_input(checkpoint.tensors)
+        architecture, about_model = recognise(tensors, str(path), model, **of_model)
+        network = network_with(architecture, tensors, str(path))
+    except UserError as error:
+        raise UserError(checkpoint.respelled(str(error))) from error
 
     tutorial = _is_the_tutorials(architecture, tensors)
     small = tutorial or architecture.image_size == 32
     preprocessing, about_pictures = _preprocessing(of_pictures, small, tutorial)
     names, about_classes = _classes(classes, architecture.num_classes, small, progress)
     classifier = Classifier(network, architecture, names, preprocessing)
-    return classifier, [*chosen, *about_model, *about_colour, *about_pictures, *about_classes]
+    return classifier, [*checkpoint.choices, *about_model, *about_colour, *about_pictures, *about_classes]
 
 
 def _divide(settings: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -172,4 +172,4 @@ def _tensors(repository: str, progress: Progress) -> dict[str, Tensor]:
             path = download(repository, "pytorch_model.bin", "model", progress)
         except HubError:
             raise error from error.__cause__
-    return read_tensors(path)[0]
+    return read_tensors(path).tensors

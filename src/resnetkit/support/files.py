@@ -28,6 +28,12 @@ def atomic(path: Path) -> Iterator[Path]:
             partial.unlink()
 
 
+def refuse_existing(path: str | os.PathLike[str] | None, overwrite: bool) -> None:
+    """Call this before the work: a result replaces a user's file only if they asked for that."""
+    if path is not None and not overwrite and Path(path).exists():
+        raise UserError(f"{path} exists already. Choose another name, or add --overwrite.")
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8")

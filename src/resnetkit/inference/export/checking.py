@@ -31,13 +31,13 @@ class Runtime:
         self.session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, ["CPUExecutionProvider"]
         )
-        self.seconds = 0.0
+        self.rates: list[float] = []  # pictures a second, of each batch
 
     def __call__(self, pictures: np.ndarray) -> list[np.ndarray]:
-        """The outputs for a batch. The time that it took is added to `seconds`."""
+        """The outputs for a batch."""
         started = time.perf_counter()
         outputs = self.session.run(None, {self.session.get_inputs()[0].name: pictures})
-        self.seconds += time.perf_counter() - started
+        self.rates.append(len(pictures) / (time.perf_counter() - started))
         return outputs
 
 

@@ -1,7 +1,7 @@
 """Quantises the graph with ONNX Runtime's tools, and measures what that costs."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from onnxruntime import quantization
 
 from resnetkit.inference.export.checking import Runtime
 from resnetkit.inference.export.graph import RESIZED, quietly
+from resnetkit.inference.export.rounding import with_rounded_filters
 from resnetkit.support.errors import UserError
 
 LEAST_AGREEMENT = 0.75
@@ -35,17 +36,18 @@ class Comparison:
 
 class _Reader(quantization.CalibrationDataReader):
     def __init__(self, batches: Iterable[np.ndarray]) -> None:
-        self.feeds = ({RESIZED: batch} for batch in batches)
+        # One at a time: a range is then the mean of the pictures' own, which rare peaks do not stretch.
+        self.feeds = ({RESIZED: picture[None]} for batch in batches for picture in batch)
 
     def get_next(self) -> dict[str, np.ndarray] | None:
         return next(self.feeds, None)
 
 
-def quantised(network: onnx.ModelProto, batches: Iterable[np.ndarray]) -> onnx.ModelProto:
+def quantised(network: onnx.ModelProto, batches: Sequence[np.ndarray]) -> onnx.ModelProto:
     """`network` in 8 bits from its first convolution to its head, with ranges that fit `batches`."""
     with tempfile.TemporaryDirectory() as folder, quietly():
         source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-        onnx.save(network, source)
+        onnx.save(with_rounded_filters(network, batches), source)
         quantization.quantize_static(
             source,
             result,
@@ -84,7 +86,7 @@ def compare(
     measured = [
         Measurement(
             model.ByteSize(),
-            len(said) / runtime.seconds,
+            float(np.median(runtime.rates)),
             None if labels is None else float((said == labels).mean()),
             float(doubted.mean()),
         )
