@@ -111,3 +111,9 @@ def test_curves_skip_records_without_a_score():
         ("training", (0.5, 1.0), (0.3, 0.6)),
         ("validation", (1.0,), (0.7,)),
     ]
+
+
+def test_curves_say_where_another_phase_begins():
+    records = [{"phase": phase, "epoch": epoch, "loss": 1.0} for phase, epoch in [(0, 1), (0, 2), (1, 3)]]
+    assert "begins after epoch 2." in training_charts(records)[0].caption
+    assert not training_charts(records[:2])[0].caption

@@ -22,17 +22,19 @@ def config_of(run):
     return tomllib.loads((run.run / "config.toml").read_text())
 
 
-def test_tutorial_is_the_tutorials_loop_on_torchvisions_network():
+# Batch norm over 4 values magnifies rounding some fiftyfold a step.
+@pytest.mark.parametrize(("steps", "tolerance"), [(1, 0.01), (2, 0.15)])
+def test_tutorial_is_the_tutorials_loop_on_torchvisions_network(steps, tolerance):
     (images, labels), heard = blobs(8, side=32), Listener()
     data = {"train": (images, labels), "test": blobs(6, seed=1, side=32)}
-    run = rk.train(data, recipe="tutorial", epochs=1, log_every=2, progress=heard)
+    run = rk.train(data, recipe="tutorial", epochs=steps / 2, log_every=2, progress=heard)
 
     torch.manual_seed(0)
     start = rk.create("resnet18", num_classes=3, init="default").state_dict()
     theirs = torchvision.models.resnet18(num_classes=3).double()
     theirs.load_state_dict(start)
     optimiser, losses = torch.optim.SGD(theirs.parameters(), lr=0.001, momentum=0.9), []
-    for step in range(2):
+    for step in range(steps):
         chosen = Order(labels, 4).indices(0, step)
         inputs = (torch.tensor(images[chosen]).permute(0, 3, 1, 2).double() / 255 - 0.5) / 0.5
         optimiser.zero_grad()
@@ -46,10 +48,10 @@ def test_tutorial_is_the_tutorials_loop_on_torchvisions_network():
         torch.stack([(tensor - other[name]).norm() for name, tensor in theirs.named_parameters()]).norm()
         for other in (start, ours)
     )
-    assert missed < 0.15 * moved  # batch norm over 4 values magnifies rounding some fiftyfold a step
+    assert missed < tolerance * moved
     assert torch.equal(ours["layer4.1.conv1.weight"][:, :, 0], start["layer4.1.conv1.weight"][:, :, 0])
-    assert records_of(run)[0]["loss"] == pytest.approx((losses[0] + losses[1]).item() / 2, abs=1e-3)
-    assert any(note.startswith("Epoch 1, batch 2: mean loss") for note in heard.notes)
+    assert records_of(run)[0]["loss"] == pytest.approx(sum(losses).item() / steps, abs=1e-3)
+    assert any(note.startswith("Epoch 1, batch 2: mean loss") for note in heard.notes) == (steps == 2)
     assert classifier.calibration is None and classifier.views.count == 1
     assert {name: len(prints) for name, prints in classifier.fingerprints.items()} == {"train": 8, "test": 6}
 

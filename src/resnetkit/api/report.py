@@ -90,7 +90,7 @@ def _mistakes(
     maps = _maps(classifier, pixels, evaluation.predicted[places]) if with_maps else None
     return [
         Mistake(
-            name=chosen.names[number],
+            name="/".join(Path(chosen.names[number]).parts[-3:]).lstrip("/"),  # not the user's own folders
             split=evaluation.split,
             label=evaluation.classes[evaluation.labels[place]],
             answer=evaluation.classes[evaluation.predicted[place]],

@@ -1,6 +1,7 @@
 """A run's charts: how training went, and how far its confidence can be believed."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,9 +29,12 @@ def training_charts(records: Records) -> list[Chart]:
         return found
 
     x = Axis("epoch", limits=(0, None))
+    ends = [one["epoch"] for one, after in pairwise(records) if one.get("phase") != after.get("phase")]
+    phases = " ".join(f"Another phase of training begins after epoch {epoch:g}." for epoch in ends)
+    caption = phases and f"{phases} The notes above say whether its result was kept."
     charts = [
-        Chart("Loss", x, Axis("cross-entropy", limits=(0, None)), curves("loss")),
-        Chart("Accuracy", x, Axis("right answers", "percent"), curves("accuracy")),
+        Chart("Loss", x, Axis("cross-entropy", limits=(0, None)), curves("loss"), caption),
+        Chart("Accuracy", x, Axis("right answers", "percent"), curves("accuracy"), caption),
     ]
     return [chart for chart in charts if chart.series]
 
