@@ -1,3 +1,4 @@
+from .acceleration import accelerate as accelerate
 from .api.check import check as check
 from .api.embed import embed as embed
 from .api.evaluate import evaluate as evaluate
@@ -27,4 +28,3 @@ from .studies.surgery import insert_blocks as insert_blocks
 from .studies.surgery import reorder_blocks as reorder_blocks
 from .studies.surgery import swap_blocks as swap_blocks
 from .support.errors import UserError as UserError
-from .acceleration import accelerate as accelerate

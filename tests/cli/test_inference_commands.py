@@ -48,6 +48,13 @@ def test_csv_keeps_names_as_text(resnet, tmp_path):
     assert all(float(row["probability"]) > float(row["probability_2"]) for row in rows)
 
 
+def test_csv_without_any_answer_keeps_the_earlier_file(resnet, tmp_path):
+    (tmp_path / "earlier.csv").write_text("mine")
+    result = resnet("predict model absent --csv earlier.csv --overwrite")
+    assert result.exit_code == 1 and "absent" in result.stderr
+    assert (tmp_path / "earlier.csv").read_text() == "mine"
+
+
 def test_csv_never_replaces_a_photo(resnet, tmp_path):
     before = (tmp_path / "photos/blue/2.png").read_bytes()
     assert resnet("predict model --csv photos/blue/2.png photos/blue/5.png").exit_code == 1

@@ -41,6 +41,7 @@ ONNX_USAGE = """
 
     session = onnxruntime.InferenceSession({path!r})
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
+    # Pillow's convert() ignores transparency and clips 16-bit files: flatten or scale those first.
     photo = ImageOps.exif_transpose(Image.open("photo.jpg")).convert("RGB")
     probabilities, unsure = session.run(None, {{"images": np.asarray(photo)[None]}})
     print(classes[probabilities[0].argmax()], probabilities[0].max(), unsure[0])

@@ -42,8 +42,15 @@ def predict(
 
 
 def _saved(answers: Iterable[Prediction], path: Path, top: int) -> Iterator[Prediction]:
+    """An earlier file is replaced only by one that holds an answer."""
+    answered, error = False, None
     with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        yield from written_as_csv(answers, file, top)
+        for answer in written_as_csv(answers, file, top):
+            answered |= answer.error is None
+            error = error or (answer.error and f" {answer.path}: {answer.error}.")
+            yield answer
+        if not answered and path.exists():
+            raise UserError(f"No picture could be read, so {path} is left as it was.{error or ''}")
 
 
 def written_as_csv(answers: Iterable[Prediction], file: TextIO, top: int) -> Iterator[Prediction]:
