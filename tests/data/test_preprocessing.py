@@ -61,3 +61,10 @@ def test_a_mean_image_and_the_round_trip_through_json():
 def test_wrong_fields_are_refused(wrong):
     with pytest.raises(UserError):
         Preprocessing(**{"size": (4, 4)} | wrong)
+
+
+def test_a_small_size_is_made_from_the_whole_of_a_large_photo(tmp_path):
+    coarse = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8)
+    Image.fromarray(coarse).resize((1600, 1200)).save(tmp_path / "large.jpg")
+    expected = Image.open(tmp_path / "large.jpg").resize((32, 32), Image.Resampling.BILINEAR)
+    assert np.array_equal(Preprocessing(size=(32, 32)).load(tmp_path / "large.jpg"), expected)

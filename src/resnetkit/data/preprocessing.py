@@ -72,7 +72,9 @@ class Preprocessing:
     @property
     def detail(self) -> int:
         """The shorter side that a large picture keeps when it is decoded at reduced size."""
-        if self.fit == "crop":  # a published model gives its published answers only from the full picture
+        # A published model gives its published answers only from the full picture. With few pixels, one
+        # level in some of them can change a label, which would then differ from the exported model's.
+        if self.fit == "crop" or is_small(self.size):
             return sys.maxsize
         return max(USUAL_DETAIL, 2 * min(self.size))
 
