@@ -14,7 +14,7 @@ EVERYTHING = Augmentation("random", translate=2, cutout=3, jitter=0.2, min_area=
 
 def batches(augmentation, pixels=PIXELS, **options):
     """Each picture is its own class, so that a label says which picture it was."""
-    return Batches(pixels, np.arange(len(pixels)), PLAIN, augmentation, **{"batch_size": 8} | options)
+    return Batches(pixels, Order(np.arange(len(pixels)), 8, **options), PLAIN, augmentation)
 
 
 def pictures_of(source, epoch):
@@ -75,7 +75,7 @@ def test_resized_crops_keep_the_stated_area():
     rows, columns = np.mgrid[:64, :64]
     ramps = np.stack([rows, columns, rows], axis=2).astype(np.uint8)[None].repeat(200, 0)
     preprocessing = Preprocessing((64, 64), mean=PLAIN.mean, std=PLAIN.std)
-    source = Batches(ramps, np.zeros(200), preprocessing, Augmentation(min_area=0.4), batch_size=200)
+    source = Batches(ramps, Order(np.zeros(200), 200), preprocessing, Augmentation(min_area=0.4))
     images = source.batch(0, 0)[0]
     spans = (images[:, :2, -1, -1] - images[:, :2, 0, 0]) / 63
     assert 0.39 < spans.prod(1).min() < 0.45 and 0.9 < spans.prod(1).max() <= 1
@@ -103,6 +103,6 @@ def test_photos_on_disk_give_the_batches_of_photos_in_memory(tmp_path):
     pictures, labels = dataset.train.pictures(PLAIN), dataset.train.labels
     assert not pictures.in_memory
     loaded = np.stack([PLAIN.load(name) for name in dataset.train.names])
-    disk, memory = (Batches(p, labels, PLAIN, EVERYTHING, batch_size=4).epoch(0) for p in (pictures, loaded))
+    disk, memory = (Batches(p, Order(labels, 4), PLAIN, EVERYTHING).epoch(0) for p in (pictures, loaded))
     assert all(torch.equal(a[0], b[0]) for a, b in zip(disk, memory, strict=True))
     assert torch.equal(torch.cat(list(in_order(pictures, PLAIN, 5))), PLAIN.normalise(loaded))

@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from resnetkit.data import Batches, Preprocessing
+from resnetkit.data import Batches, Order, Preprocessing
 from resnetkit.support.progress import Progress
 
 TINY = {"widths": (4, 8, 8), "epochs": 3, "batch_size": 16}
@@ -28,8 +28,9 @@ def blobs(count, seed=0, side=16, classes=3):
     return images, labels
 
 
-def batches_of(count=40, batch_size=8, **options):
-    return Batches(*blobs(count, side=8), Preprocessing((8, 8)), batch_size=batch_size, **options)
+def batches_of(count=40, batch_size=8, seed=0, **options):
+    images, labels = blobs(count, side=8)
+    return Batches(images, Order(labels, batch_size, seed), Preprocessing((8, 8)), **options)
 
 
 def small_net(seed=0, dropout=0.0, classes=3):

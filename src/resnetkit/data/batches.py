@@ -17,38 +17,20 @@ Batch = tuple[torch.Tensor, torch.Tensor]
 
 
 class Batches:
-    """Each batch is a pure function of the seed, the epoch, the step and the rank. See `Order`."""
+    """The pictures in the batches of `order`, each a pure function of the seed, epoch, step and rank."""
 
     def __init__(
         self,
         pictures: Pictures | np.ndarray,
-        labels: np.ndarray,
+        order: Order,
         preprocessing: Preprocessing,
         augmentation: Augmentation | None = None,
-        *,
-        batch_size: int,
-        seed: int = 0,
-        drop_last: bool = True,
-        balance: float = 0.0,
-        rank: int = 0,
-        world_size: int = 1,
         device: torch.device | str = "cpu",
     ) -> None:
-        self.pictures = _as_pictures(pictures)
-        self.labels = np.asarray(labels, np.int64)
-        self.preprocessing = preprocessing
+        self.pictures, self.order, self.preprocessing = _as_pictures(pictures), order, preprocessing
         self.augmentation = augmentation or Augmentation()
-        self.order = Order(
-            self.labels,
-            batch_size,
-            seed,
-            drop_last=drop_last,
-            balance=balance,
-            rank=rank,
-            world_size=world_size,
-        )
         self.device = torch.device(device)
-        self._flipped_first = self.order.random().integers(2, size=len(labels))
+        self._flipped_first = order.random().integers(2, size=order.count)
         resident = self.device.type != "cpu" and self.pictures.in_memory
         self._on_device = torch.from_numpy(self.pictures[:]).to(self.device) if resident else None
 
@@ -74,7 +56,7 @@ class Batches:
     def _finish(self, epoch: int, step: int, pictures: torch.Tensor) -> Batch:
         everyone = self.order.indices(epoch, step)
         indices = everyone[self.order.share]
-        labels = self._send(torch.from_numpy(self.labels[indices]))
+        labels = self._send(torch.from_numpy(self.order.labels[indices]))
         if self.augmentation == Augmentation():
             return self.preprocessing.normalise(self._send(pictures)), labels
         draws = self.order.random(epoch, step).random((len(everyone), DRAWS + 1))[self.order.share]

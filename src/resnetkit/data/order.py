@@ -22,6 +22,7 @@ class Order:
         rank: int = 0,
         world_size: int = 1,
     ) -> None:
+        self.labels = np.asarray(labels, np.int64)
         self.count = len(labels)
         self.batch_size = min(batch_size, self.count)
         if world_size > 1 and self.batch_size < 2 * world_size:
@@ -31,8 +32,7 @@ class Order:
         self.drop_last = drop_last
         self.steps, rest = divmod(self.count, self.batch_size)
         self.steps += not drop_last and rest >= 2 * world_size
-        self._labels = labels
-        self._weights = np.bincount(labels)[labels] ** -float(balance)
+        self._weights = np.bincount(self.labels)[self.labels] ** -float(balance)
         self._latest = (-1, np.empty(0, int))
 
     def indices(self, epoch: int, step: int) -> np.ndarray:
@@ -55,7 +55,7 @@ class Order:
         if np.ptp(self._weights) == 0:
             return order
         # Evenly spaced draws give each class, and each example, its due to within one.
-        order = order[np.argsort(self._labels[order], kind="stable")]
+        order = order[np.argsort(self.labels[order], kind="stable")]
         edges = np.cumsum(self._weights[order])
         marks = (np.arange(self.count) + random.random()) * edges[-1] / self.count
         return random.permutation(order[np.searchsorted(edges[:-1], marks)])

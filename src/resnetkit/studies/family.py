@@ -10,7 +10,7 @@ import xxhash
 from pydantic import TypeAdapter, ValidationError
 
 from resnetkit.acceleration import accelerate
-from resnetkit.data import Batches, Dataset, Split
+from resnetkit.data import Batches, Dataset, Order, Split
 from resnetkit.inference import Classifier
 from resnetkit.models import Architecture, Network, architecture, build
 from resnetkit.studies.sample import Sample, sample, shrunk
@@ -146,10 +146,9 @@ class Nursery:
 
     def _batches(self, seed: int) -> Batches:
         """No augmentation: the question is whether a network can fit its training pictures at all."""
-        data, size = self.training, self.optimisation.batch_size
-        return Batches(
-            data.pictures, data.labels, data.preprocessing, batch_size=size, seed=seed, device=self.device
-        )
+        data = self.training
+        order = Order(data.labels, self.optimisation.batch_size, seed)
+        return Batches(data.pictures, order, data.preprocessing, device=self.device)
 
 
 def _held_out(dataset: Dataset, training: Sample) -> Split:

@@ -3,11 +3,12 @@
 from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from resnetkit.data import Batches, Dataset, Preprocessing, Split
+from resnetkit.data import Batches, Dataset, Order, Preprocessing, Split
 from resnetkit.inference import Evaluation
 from resnetkit.support.errors import UserError
 from resnetkit.support.plain import plain
@@ -101,22 +102,24 @@ class Job:
                 self.note(fast.summary())
         return fast
 
-    def batches(self, preprocessing: Preprocessing) -> Batches:
-        """This process's share of the training batches, as the recipe describes them."""
-        recipe, train = self.recipe, self.dataset.train
-        return Batches(
-            train.pictures(preprocessing, self.progress),
-            train.labels,
-            preprocessing,
-            recipe.augmentation,
-            batch_size=recipe.batch_size,
-            seed=self.seed,
-            drop_last=recipe.drop_last,
-            balance=recipe.balance,
+    def order(self, labels: np.ndarray, batch_size: int) -> Order:
+        """This process's share of the batches of some examples, drawn as the recipe says."""
+        return Order(
+            labels,
+            batch_size,
+            self.seed,
+            drop_last=self.recipe.drop_last,
+            balance=self.recipe.balance,
             rank=self.world.rank,
             world_size=self.world.size,
-            device=self.device,
         )
+
+    def batches(self, preprocessing: Preprocessing) -> Batches:
+        """The training pictures in that order, with the recipe's augmentation."""
+        train = self.dataset.train
+        pictures = train.pictures(preprocessing, self.progress)
+        order = self.order(train.labels, self.recipe.batch_size)
+        return Batches(pictures, order, preprocessing, self.recipe.augmentation, self.device)
 
     def check(self, module: nn.Module, shape: tuple[int, ...]) -> None:
         """Refuse a module that cannot take inputs of `shape`, score each class, or fit a batch in memory."""

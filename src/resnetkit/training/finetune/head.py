@@ -71,8 +71,8 @@ def _layers(network: Network) -> list[nn.Linear]:
 class VectorBatches:
     """Stored vectors and their labels, as the loop takes them."""
 
-    def __init__(self, vectors: Vectors, labels: np.ndarray, order: Order) -> None:
-        self.vectors, self.labels, self.order = vectors, labels, order
+    def __init__(self, vectors: Vectors, order: Order) -> None:
+        self.vectors, self.order = vectors, order
 
     def __len__(self) -> int:
         return self.order.steps
@@ -80,4 +80,4 @@ class VectorBatches:
     def epoch(self, epoch: int, start: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
         for step in range(start, len(self)):
             indices = self.order.indices(epoch, step)[self.order.share]
-            yield self.vectors[indices], torch.from_numpy(self.labels[indices])
+            yield self.vectors[indices], torch.from_numpy(self.order.labels[indices])

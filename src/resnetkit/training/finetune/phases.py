@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from resnetkit.data import Order, Split
+from resnetkit.data import Split
 from resnetkit.inference import Classifier, evaluate
 from resnetkit.models import Network
 from resnetkit.training.checkpoints import Record
@@ -40,15 +40,6 @@ class Phases:
     def fit_head(self, recipe: Finetune, head: Head, examples: Examples, watched_vectors: Tensor) -> Record:
         job, labels = self.job, self.watched.labels
         settings = for_head(len(examples.train)) if recipe.trains_layers else recipe
-        order = Order(
-            examples.labels,
-            settings.batch_size,
-            job.seed,
-            drop_last=recipe.drop_last,
-            balance=recipe.balance,
-            rank=job.world.rank,
-            world_size=job.world.size,
-        )
 
         def validate() -> dict[str, float]:
             logits = head(watched_vectors.to(job.device)).cpu()
@@ -58,7 +49,7 @@ class Phases:
 
         return self.trainer.fit(
             head,
-            VectorBatches(examples.vectors, examples.labels, order),
+            VectorBatches(examples.vectors, job.order(examples.labels, settings.batch_size)),
             settings,
             validate=validate if len(labels) else None,
             description="Training the head",
