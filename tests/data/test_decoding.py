@@ -105,6 +105,13 @@ def test_heic_is_read_upright_and_asks_for_its_extra(monkeypatch, tmp_path):
         decode(tmp_path / "a.jpg")
 
 
+def test_grey_and_palette_pictures_become_rgb():
+    assert error_of(decode(encoded(PICTURE.convert("L"))), GREY) == 0
+    indexed = PICTURE.quantize(64)
+    colours = np.reshape(indexed.getpalette(), (-1, 3))
+    assert error_of(decode(encoded(indexed)), colours[np.asarray(indexed)]) == 0
+
+
 @pytest.mark.parametrize("kind", ["GIF", "TIFF", "MPO", "WEBP", "PNG"])
 def test_the_first_of_several_frames(kind):
     assert error_of(decode(encoded(PICTURE, kind, save_all=True, append_images=[photo(2)]))) < 8
@@ -165,3 +172,26 @@ def test_a_large_picture_is_reduced_but_not_below_the_request(kind):
     image, size = decode_with_size(encoded(photo(1, (800, 600)), kind), 150)
     assert (image.size, size) == ((200, 150), (600, 800))
     assert error_of(image, photo(1, (200, 150))) < 3
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_pixels_that_are_not_numbers_never_pass_for_black(value):
+    pixels = (GREY / 255).astype(np.float32)
+    pixels[0, 0] = value
+    for array in (pixels, np.full((8, 8, 3), value)):
+        with pytest.raises(UserError, match="NaN or infinite"):
+            decode(array)
+    with pytest.raises(Unreadable, match="all its pixels"):
+        decode(encoded(Image.fromarray(np.full_like(pixels, value)), "TIFF"))
+    assert error_of(decode(encoded(Image.fromarray(pixels), "TIFF")), GREY) < 0.1
+
+
+@pytest.mark.parametrize("kind", ["jpg", "png", "tif"])
+def test_a_closed_pillow_image_is_called_that(tmp_path, kind):
+    PICTURE.save(path := tmp_path / f"a.{kind}")
+    with Image.open(path) as after_its_block, path.open("rb") as file:
+        after_its_file = Image.open(file)
+    (closed := decode(path)).close()
+    for image in (after_its_block, after_its_file, closed):
+        with pytest.raises(Unreadable, match="closed"):
+            decode(image)

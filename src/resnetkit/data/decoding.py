@@ -68,6 +68,8 @@ def decode_with_size(source: Any, at_least: int | None = None) -> tuple[Image.Im
             size = (0, 0)  # known after loading, when Pillow has turned a TIFF upright
         deep_colour = image is not source and _has_deep_colour(image)
         image.load()
+        if image.mode == "F" and not np.isfinite(image).any():  # some NaNs are a map's or a scan's "no data"
+            raise Unreadable("all its pixels are NaN or infinite", source)
         turn = _turn(image)
         picture = to_rgb(_with_low_bytes(image, source) if deep_colour else image)
     width, height = size if any(size) else picture.size
@@ -105,7 +107,7 @@ def _opened(source: Any) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         raise Unreadable(too_large, source) from error
     except Exception as error:  # Pillow's plug-ins raise many types for damaged data
-        raise Unreadable(_cause(error), source) from error
+        raise Unreadable(_cause(error, source), source) from error
 
 
 def _stream(source: Any) -> IO[bytes]:
@@ -137,10 +139,17 @@ def _from_array(source: Any) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: Exception, source: object) -> str:
+    if isinstance(source, Image.Image) and not isinstance(error, OSError) and _is_closed(source, error):
+        return "it is a Pillow image that was closed before it was read"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
     return "it is cut off" if "truncated" in str(error).lower() else "it is cut off or damaged"
+
+
+def _is_closed(image: Image.Image, error: Exception) -> bool:
+    """After `close`, or after the `with` block of its own or of its file. Pillow has no public test."""
+    return "closed" in str(error) or (isinstance(image, ImageFile.ImageFile) and image.fp is None)
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:

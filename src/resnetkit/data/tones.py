@@ -39,9 +39,14 @@ def stacked_pixels(images: np.ndarray) -> np.ndarray:
         if images.shape[1] not in (1, 3, 4):
             raise UserError(f"A picture has 1, 3 or 4 channels, but this one has shape {images.shape[1:]}.")
         images = images.transpose(0, 2, 3, 1)
-    if images.dtype.kind == "f" and images.min(initial=0) < -0.01:
+    if images.dtype.kind != "f":
+        return to_bytes(images)
+    low, high = images.min(initial=0), images.max(initial=0)
+    if not np.isfinite([low, high]).all():
+        raise UserError("Some pixels are NaN or infinite. Give them a value, as numpy.nan_to_num does.")
+    if low < -0.01:
         raise UserError("Pixels must lie in 0..1 or 0..255. These look normalised: leave that step out.")
-    return to_bytes(images.clip(min=0) if images.dtype.kind == "f" else images)
+    return to_bytes(images.clip(min=0))
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
