@@ -29,7 +29,7 @@ def test_copies_conflicts_and_leaks(tmp_path):
     marked.paste("black", (62, 50, 74, 62))
     marked.save(tmp_path / "train/b/scratched.png")
     found = open_dataset(tmp_path).findings()
-    assert names(found.duplicates) == [["0.png", "smaller.jpg"], ["2.png", "leaked.webp"]]
+    assert names(found.duplicates) == [["0.png", "smaller.jpg"]]
     assert names(found.conflicts) == [["1.png", "misfiled.bmp"]]
     assert names(found.leaks) == [["2.png", "leaked.webp"]]
     assert found.conflicts[0][0].exact and not found.leaks[0][0].exact
@@ -51,6 +51,27 @@ def test_copies_are_found_among_thousands_with_a_linear_number_of_comparisons(mo
         [n, 3000 + n] for n in range(100)
     ]
     assert sum(compared) < 3100
+
+
+def retaken(seed, count):
+    """One picture again and again, with a sensor's noise."""
+    noise = np.random.default_rng(seed).integers(-3, 4, (count, 32, 32, 3))
+    return list((np.asarray(photo(seed, (32, 32))) + noise).clip(0, 255).astype(np.uint8))
+
+
+def test_a_long_chain_of_copies_is_one_group_and_stays_in_training():
+    for seed in range(100, 112):
+        images = retaken(seed, 80) + [np.asarray(photo(n, (32, 32))) for n in range(40)]
+        dataset = open_dataset((np.stack(images), [0] * 100 + [1] * 20))
+        assert [len(group) for group in dataset.findings().duplicates] == [80]
+        assert dataset.with_validation().splits["validation"].rows.min() >= 80
+
+
+def test_a_fixed_scene_is_not_a_chain_of_copies():
+    dataset = open_dataset((np.stack(retaken(0, 80)), [0, 1] * 40))
+    assert (
+        dataset.findings().conflicts == [] and dataset.with_validation().splits["validation"].counts().all()
+    )
 
 
 def test_look_alikes_are_not_copies():

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from resnetkit.data import open_dataset
 from resnetkit.data.holdout import hold_out
-from tests.data.making import by_name, class_folders, photo, write_photos
+from tests.data.making import Notes, by_name, class_folders, photo, write_photos
 
 
 def random_lots(count, seed=0):
@@ -44,3 +44,10 @@ def test_a_group_stays_on_one_side_even_across_classes(tmp_path_factory, patient
     sides = by_name(open_dataset(folder / "labels.csv").with_validation(), folder)
     assert len({(n % patients, sides[f"{n}.png"][1]) for n in range(24)}) == patients
     assert len(set(sides.values())) == 4
+
+
+def test_a_class_that_chance_leaves_short_is_named(monkeypatch):
+    pixels = np.random.default_rng(0).integers(0, 256, (72, 8, 8, 3), np.uint8)
+    monkeypatch.setattr("resnetkit.data.dataset.hold_out", lambda *_: np.r_[:5, 24, 48:53])
+    open_dataset((pixels, np.repeat(["a", "b", "c"], 24))).with_validation(progress=(notes := Notes()))
+    assert notes.lines == ["Few pictures of b (1 of 24) fell to validation, so their scores are rough."]

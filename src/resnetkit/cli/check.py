@@ -44,7 +44,7 @@ def check(
     _print_section("Unreadable", [f"{problem.path}: {problem.cause}" for problem in findings.unreadable])
     _print_section("Copies under different labels", [_copies(group) for group in findings.conflicts])
     _print_section("Copies in more than one split", [_copies(group) for group in findings.leaks])
-    _print_section("Copies under one label", [_copies(group) for group in findings.duplicates])
+    _print_section("Other copies", [_copies(group) for group in findings.duplicates])
     for note in findings.notes:
         print_line(note)
     if page:

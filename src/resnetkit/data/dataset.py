@@ -12,15 +12,15 @@ import xxhash
 from PIL import Image
 
 from resnetkit.data.decoding import decode
-from resnetkit.data.findings import Findings, Problem, examine, some
+from resnetkit.data.findings import Findings, Problem, examine
 from resnetkit.data.gallery import Gallery
 from resnetkit.data.holdout import hold_out, lots
 from resnetkit.data.pictures import Pictures
 from resnetkit.data.preprocessing import USUAL_DETAIL, Preprocessing, is_small
-from resnetkit.data.sources.listing import SPLITS, VALIDATION, class_name
+from resnetkit.data.sources.listing import SPLITS, VALIDATION, class_name, loose_name
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
-from resnetkit.support.text import counted
+from resnetkit.support.text import counted, some
 
 LEFT_OUT = -1
 NAMED_IN_NOTES = 5
@@ -141,13 +141,17 @@ class Dataset:
     def findings(self) -> Findings:
         return examine(self)
 
-    def with_validation(self, fraction: float = 0.15, at_most: int | None = None) -> Dataset:
+    def with_validation(
+        self, fraction: float = 0.15, at_most: int | None = None, progress: Progress = SILENT
+    ) -> Dataset:
         """Hold out training pictures of each class, unless there is a validation split already."""
         if "validation" in self.splits or not fraction or at_most == 0:
             return self
         train = self.train
         sides = self.sides.copy()
-        sides[train.rows[hold_out(train.lots(), train.labels, fraction, at_most)]] = VALIDATION
+        held = train.subset(hold_out(train.lots(), train.labels, fraction, at_most))
+        sides[held.rows] = VALIDATION
+        _note_thin_classes(progress, held, train)
         return replace(self, sides=sides)
 
     def with_classes(self, classes: Sequence[str]) -> Dataset:
@@ -159,7 +163,9 @@ class Dataset:
                 f"The model knows none of the classes of {self.name} ({some(list(self.classes))}). "
                 f"Its own are {some(list(classes))}."
             )
-        causes = [f"the model never saw the class {self.classes[label]}" for label in self.labels[strangers]]
+        hints = {loose_name(name): f' (it has "{name}")' for name in classes}
+        names = (self.classes[label] for label in self.labels[strangers])
+        causes = [f"the model never saw the class {name}{hints.get(loose_name(name), '')}" for name in names]
         return replace(self._without(strangers, causes), classes=tuple(classes), labels=places[self.labels])
 
     def for_training(self, progress: Progress = SILENT, keep_all: bool = False) -> Dataset:
@@ -214,6 +220,14 @@ def _contradictions(train: Split) -> np.ndarray:
     _, first, same = np.unique(train.fingerprints, return_index=True, return_inverse=True)
     disputed = np.isin(same, same[train.labels != train.labels[first][same]])
     return train.rows[disputed & np.isin(train.labels, train.labels[~disputed])]
+
+
+def _note_thin_classes(progress: Progress, held: Split, whole: Split) -> None:
+    """A class is not topped up to its share, since its photos would then change sides as others arrive."""
+    counts = zip(whole.dataset.classes, held.counts(), whole.counts(), strict=True)
+    share = len(held) / len(whole)
+    if thin := [f"{name} ({out} of {count})" for name, out, count in counts if 2 * out + 1 < share * count]:
+        progress.note(f"Few pictures of {some(thin)} fell to validation, so their scores are rough.")
 
 
 def _note_problems(progress: Progress, problems: Sequence[Problem]) -> None:

@@ -11,11 +11,11 @@ from resnetkit.data.survey import area_weights
 CODE_WORDS = 8  # of 32 bits; each leads one sorting
 NEIGHBOURS = 6
 MAX_CODE_DISTANCE = 32
-MAX_COPIES = 32  # a longer chain of similar pictures is a fixed scene or a drawing, not copies of one photo
+SCENE_PICTURES, SCENE_SHARE = 32, 0.9  # of a class
 BLOCK = 2048
 
 
-def copy_groups(survey: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def copy_groups(survey: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """For each of the survey's `rows`, a number that it shares with its copies and with nothing else."""
     _, first, exact = np.unique(survey["fingerprint"][rows], return_index=True, return_inverse=True)
     distinct = rows[first]
@@ -23,8 +23,18 @@ def copy_groups(survey: np.ndarray, rows: np.ndarray) -> np.ndarray:
     blocks = np.array_split(pairs, len(pairs) // BLOCK + 1)
     same = np.concatenate([_look_the_same(survey, *distinct[block].T) for block in blocks])
     groups = components(len(distinct), pairs[same])
-    crowded = np.bincount(groups)[groups] > MAX_COPIES
-    return np.where(crowded, np.arange(len(groups)), groups)[exact]
+    scenes = _fixed_scenes(groups, labels[distinct])
+    return np.where(np.isin(groups, scenes), np.arange(len(groups)), groups)[exact]
+
+
+def _fixed_scenes(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The long chains that hold nearly all of a class.
+
+    That is what a fixed camera gives. There the small differences are the subject, so these are no copies.
+    """
+    long = np.bincount(groups)[groups] > SCENE_PICTURES
+    (chains, classes), counts = np.unique([groups[long], labels[long]], axis=1, return_counts=True)
+    return chains[(counts > 1) & (counts >= SCENE_SHARE * np.bincount(labels)[classes])]
 
 
 def components(count: int, pairs: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from resnetkit.data.sources.listing import SPLITS
+from resnetkit.support.text import some
 
 if TYPE_CHECKING:
     from resnetkit.data.dataset import Dataset
@@ -37,8 +38,8 @@ class Copy:
 class Findings:
     """Counts are of readable pictures, and sizes are (height, width).
 
-    A group of copies is among `duplicates` if its labels agree and among `conflicts` if they do not.
-    It is also among `leaks` if it spans splits.
+    A group of copies is among `conflicts` if its labels differ, among `leaks` if it spans splits, and among
+    `duplicates` if it has neither fault.
     """
 
     name: str
@@ -58,18 +59,25 @@ def examine(dataset: Dataset) -> Findings:
         for name, split in dataset.splits.items()
     }
     groups = _copies(dataset)
-    conflicting = [len({copy.label for copy in group}) > 1 for group in groups]
     return Findings(
         name=dataset.name,
         classes={name: sum(counts[name] for counts in splits.values()) for name in dataset.classes},
         splits=splits,
         sizes=_sizes(dataset.gallery.sizes[dataset.rows]),
         unreadable=list(dataset.unreadable),
-        duplicates=[group for group, conflict in zip(groups, conflicting, strict=True) if not conflict],
-        conflicts=[group for group, conflict in zip(groups, conflicting, strict=True) if conflict],
-        leaks=[group for group in groups if len({copy.split for copy in group}) > 1],
+        duplicates=[group for group in groups if not _conflicts(group) and not _leaks(group)],
+        conflicts=list(filter(_conflicts, groups)),
+        leaks=list(filter(_leaks, groups)),
         notes=[*dataset.notes, *_missing_classes(splits)],
     )
+
+
+def _conflicts(group: list[Copy]) -> bool:
+    return len({copy.label for copy in group}) > 1
+
+
+def _leaks(group: list[Copy]) -> bool:
+    return len({copy.split for copy in group}) > 1
 
 
 def _copies(dataset: Dataset) -> list[list[Copy]]:
@@ -100,8 +108,3 @@ def _missing_classes(splits: dict[str, dict[str, int]]) -> list[str]:
     return [
         f"The {split} split has no pictures of {some(names)}." for split, names in absent.items() if names
     ]
-
-
-def some(names: list[str], shown: int = 5) -> str:
-    """The first few of `names`, for a message."""
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")

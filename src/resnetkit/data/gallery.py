@@ -16,6 +16,7 @@ from resnetkit.data.duplicates import copy_groups
 from resnetkit.data.images import ArrayImages, Images
 from resnetkit.data.pictures import Pictures
 from resnetkit.data.preprocessing import USUAL_DETAIL, Preprocessing
+from resnetkit.data.sources.listing import Listing
 from resnetkit.data.survey import survey_pixels, survey_type
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.threads import thread_quota
@@ -31,9 +32,10 @@ class Gallery:
     """
 
     def __init__(
-        self, images: Images, small: bool, preprocessing: Preprocessing | None, progress: Progress = SILENT
+        self, listing: Listing, small: bool, preprocessing: Preprocessing | None, progress: Progress = SILENT
     ) -> None:
-        self.images, self.small = images, small
+        self.images = images = listing.images
+        self.small = small
         self.causes: dict[int, str] = {}
         self._pictures: dict[object, Pictures] = {}
         if isinstance(images, ArrayImages):
@@ -46,7 +48,7 @@ class Gallery:
         self.fingerprints, self.sizes = survey["fingerprint"].copy(), survey["size"].astype(np.int64)
         readable = np.flatnonzero(self.sizes[:, 0])
         self.copies = np.full(len(images), -1)  # a number that each picture shares with its copies
-        self.copies[readable] = copy_groups(survey, readable)
+        self.copies[readable] = copy_groups(survey, readable, listing.labels)
 
     def pictures(self, preprocessing: Preprocessing, progress: Progress = SILENT) -> Pictures:
         if isinstance(self.images, ArrayImages) and _is_kept_as_it_is(self.images.pixels, preprocessing):

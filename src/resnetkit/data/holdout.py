@@ -29,32 +29,36 @@ def lots(
 def hold_out(lots: np.ndarray, labels: np.ndarray, fraction: float, at_most: int | None = None) -> np.ndarray:
     """A mask of the pictures whose lot is among the lowest `fraction` of all possible lots.
 
-    Two rules correct chance in small classes: each class keeps at least half of its lots for training,
-    and one that has two or more gives at least one.
+    Two rules correct chance: each class keeps for training at least half of its lots, and any lot that holds
+    most of its pictures; and one that has two or more lots gives at least one.
     """
     values, unit, sizes = np.unique(lots, return_inverse=True, return_counts=True)
-    pairs = np.unique(labels * len(values) + unit)
+    pairs, shares = np.unique(labels * len(values) + unit, return_counts=True)
     members = np.split(pairs % len(values), np.flatnonzero(np.diff(pairs // len(values))) + 1)
     chosen = values < fraction * 2.0**64
     kept = np.zeros(len(values), bool)  # for training, whatever another class needs
     for units in members:
         kept[units[len(units) // 2 :]] = True
-    drawn = chosen & ~kept
-    chosen = _within(drawn, sizes, at_most)
+    kept[pairs[2 * shares > np.bincount(labels)[pairs // len(values)]] % len(values)] = True
+    chosen = _within(chosen & ~kept, sizes, at_most)
     needed = np.zeros(len(values), bool)
     for units in members:
-        needed[_cover(units, chosen | needed, kept, members)] = True
+        needed[_cover(units, chosen | needed, kept, sizes, members)] = True
     if at_most is not None:
         chosen = _within(chosen & ~needed, sizes, at_most - sizes[needed].sum())
     return (chosen | _within(needed, sizes, at_most))[unit]
 
 
-def _cover(units: np.ndarray, chosen: np.ndarray, kept: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
+def _cover(
+    units: np.ndarray, chosen: np.ndarray, kept: np.ndarray, sizes: np.ndarray, members: list[np.ndarray]
+) -> np.ndarray:
     """One of a class's `units` for validation: one that is there already, or else the lowest that is free."""
     for free in (chosen[units], ~kept[units]):
         if free.any():
             return units[free][:1]
-    for unit in units:  # groups that span classes: take one if every class still has another to train on
+    for unit in units[
+        np.argsort(sizes[units], kind="stable")
+    ]:  # the smallest that leaves every class another
         if all(unit not in other or np.count_nonzero(~chosen[other]) > 1 for other in [units, *members]):
             return np.array([unit])
     return units[:0]

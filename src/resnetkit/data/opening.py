@@ -43,7 +43,7 @@ def open_dataset(
     on_size(typical)
     preprocessing = preprocessing or suggest(typical)
     preprocessing = replace(preprocessing, size=size or preprocessing.size)
-    gallery = Gallery(listing.images, is_small(typical), None if look_only else preprocessing, progress)
+    gallery = Gallery(listing, is_small(typical), None if look_only else preprocessing, progress)
     causes = sorted(gallery.causes.items())
     sides = listing.sides.copy()
     sides[[row for row, _ in causes]] = LEFT_OUT

@@ -23,3 +23,13 @@ def duration(seconds: float) -> str:
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60:02} min"
     return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
+
+
+def some(names: list[str], shown: int = 5) -> str:
+    """The first few of `names`, for a message."""
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
+
+
+def printable_lines(text: str) -> str:
+    """`printable` for a message of several lines."""
+    return "\n".join(map(printable, text.split("\n")))

@@ -30,7 +30,7 @@ def test_splits_are_matched_by_name_and_unlabelled_rows_are_left_out(tmp_path):
     dataset = open_dataset(tmp_path, NATIVE)
     assert [dataset.classes[label] for label in dataset.splits["test"].labels] == ["b"]
     np.testing.assert_array_equal(pixels_of(dataset, "test"), PHOTOS[3:4])
-    assert dataset.notes == ("Left out 1 picture without a label.",)
+    assert dataset.notes == ("Left out 1 picture without a label: test.parquet[0].",)
 
 
 def test_minus_one_is_unlabelled_even_beside_only_ones(tmp_path):

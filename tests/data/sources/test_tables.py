@@ -38,7 +38,13 @@ def test_splits_missing_files_and_missing_labels(read, tmp_path):
     dataset = read("file,label,split\n001,a,Train\n002,b,val\né 3,,test\ngone.jpg,a,train")
     assert by_name(dataset, tmp_path) == {"img/001.jpg": ("a", "train"), "img/002.png": ("b", "validation")}
     assert [problem.path for problem in dataset.unreadable] == [str(tmp_path / "gone.jpg")]
-    assert dataset.notes == ("Left out 1 picture without a label.",)
+    assert dataset.notes == (f"Left out 1 picture without a label: {tmp_path / 'img/é 3.jpg'} (line 4).",)
+
+
+def test_labels_that_differ_only_in_case_stay_apart_and_are_named(read):
+    dataset = read("file,label\n001,Red fox\n002,red  fox\né 3,dog")
+    assert len(dataset.classes) == 3 and '"Red fox" and "red  fox"' in dataset.findings().notes[0]
+    assert dataset.with_classes(["Dog", "Red fox"]).left_out[1].cause.endswith('dog (it has "Dog")')
 
 
 def test_tables_named_after_splits(tmp_path):

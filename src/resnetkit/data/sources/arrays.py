@@ -39,7 +39,8 @@ def from_arrays(name: str, parts: Parts, classes: Sequence[str] | None = None) -
     names = [name for side, stack in zip(parts, stacks, strict=True) for name in places(side, len(stack))]
     pixels, known = _rgb(stacks), np.concatenate(labels)
     labelled = is_labelled(known)
-    if not labelled.all():
+    notes = unlabelled_note([names[index] for index in np.flatnonzero(~labelled)])
+    if notes:
         pixels, known, sides = pixels[labelled], known[labelled], sides[labelled]
         names = [names[index] for index in np.flatnonzero(labelled)]
     return make_listing(
@@ -48,7 +49,7 @@ def from_arrays(name: str, parts: Parts, classes: Sequence[str] | None = None) -
         known if known.dtype.kind == "i" else known.tolist(),
         None if None in parts else sides,
         classes,
-        notes=unlabelled_note(int(np.sum(~labelled))),
+        notes=notes,
     )
 
 

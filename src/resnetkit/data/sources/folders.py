@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from resnetkit.data.findings import some
 from resnetkit.data.images import FileImages
 from resnetkit.data.sources.listing import SPLIT_WORDS, Listing, make_listing, side_of
 from resnetkit.data.walking import contents, is_picture
 from resnetkit.support.errors import UserError
-from resnetkit.support.text import counted
+from resnetkit.support.text import counted, some
 
 
 class Folder:

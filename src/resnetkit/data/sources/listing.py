@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ import numpy as np
 from resnetkit.data.images import Images
 from resnetkit.data.walking import natural
 from resnetkit.support.errors import UserError
-from resnetkit.support.text import counted
+from resnetkit.support.text import counted, some
 
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
@@ -47,8 +48,23 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def unlabelled_note(count: int) -> tuple[str, ...]:
-    return (f"Left out {counted(count, 'picture')} without a label.",) if count else ()
+def loose_name(text: str) -> str:
+    """What is left of a name without its letter case and its spacing."""
+    return "".join(class_name(text).casefold().split())
+
+
+def unlabelled_note(names: list[str]) -> list[str]:
+    return [f"Left out {counted(len(names), 'picture')} without a label: {some(names)}."] if names else []
+
+
+def _look_alike_notes(classes: Sequence[str]) -> list[str]:
+    """`Cat` beside `cat` is usually a slip. But `A` and `a` may be two letters, so they stay apart."""
+    spellings = defaultdict(list)
+    for name in dict.fromkeys(classes):
+        spellings[loose_name(name)].append(f'"{name}"')
+    alike = [" and ".join(names) for names in spellings.values() if len(names) > 1]
+    advice = "They count as different classes; if they are one, spell them alike."
+    return [f"Labels differ only in letter case or spaces: {some(alike)}. {advice}"] if alike else []
 
 
 def make_listing(
@@ -85,5 +101,5 @@ def make_listing(
         has_splits=sides is not None,
         numbered=numbered,
         groups=groups,
-        notes=tuple(notes),
+        notes=(*notes, *_look_alike_notes(classes)),
     )

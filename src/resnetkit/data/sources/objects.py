@@ -68,7 +68,8 @@ def from_objects(source: Any, progress: Progress) -> Listing:
                 sides.append(side or TRAIN)
                 advance(1)
     known, classes = _labels(datasets, plain_labels(NAME, labels, len(labels)))
-    keep = np.flatnonzero(is_labelled(known))
+    labelled = is_labelled(known)
+    keep = np.flatnonzero(labelled)
     images = ObjectImages(
         [items[i] for i in keep], [names[i] for i in keep], np.array(stamps, np.uint64)[keep]
     )
@@ -78,7 +79,7 @@ def from_objects(source: Any, progress: Progress) -> Listing:
         known[keep] if known.dtype.kind == "i" else known[keep].tolist(),
         None if None in parts else np.array(sides)[keep],
         classes,
-        notes=unlabelled_note(len(known) - len(keep)),
+        notes=unlabelled_note([names[i] for i in np.flatnonzero(~labelled)]),
     )
 
 

@@ -15,12 +15,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from resnetkit.data.decoding import Unreadable
-from resnetkit.data.findings import some
 from resnetkit.data.images import Images, file_stamp, hashed
 from resnetkit.data.sources.arrays import is_labelled, plain_labels
 from resnetkit.data.sources.listing import TRAIN, Listing, make_listing, side_of, unlabelled_note
 from resnetkit.data.sources.tables import COLUMNS
 from resnetkit.support.errors import UserError
+from resnetkit.support.text import some
 
 LABEL_COLUMNS = ("fine_label", *COLUMNS["label"], "class_name")
 LARGE_GROUP = 32 * 2**20  # bytes; a larger row group is too dear to read for one picture
@@ -35,13 +35,17 @@ class Shard:
     starts: np.ndarray  # the first row of each row group
 
 
+def _row_names(shards: Sequence[Shard], places: np.ndarray) -> list[str]:
+    return [f"{shards[shard].name}[{row}]" for shard, row in places.tolist()]
+
+
 class ParquetImages(Images):
     """Reads a row group at a time. A large one is copied to a temporary file once, and read from there."""
 
     def __init__(self, shards: list[Shard], places: np.ndarray) -> None:
         self.shards = shards
         self.places = places  # (N, 2): shard and row
-        self.names = [f"{shards[shard].name}[{row}]" for shard, row in places.tolist()]
+        self.names = _row_names(shards, places)
         self._lock = threading.Lock()
         self._recent = lru_cache(maxsize=2)(self._read_group)
         self._spool: Any = None
@@ -101,11 +105,11 @@ def from_parquet(name: str, paths: Sequence[Path], root: Path | None = None) -> 
         )
         class_lists = (None,)
     labels = np.concatenate([table["label"] for table in tables])
-    keep = np.flatnonzero(is_labelled(labels))
+    keep = is_labelled(labels)
     places = np.array(
         [(number, row) for number, t in enumerate(tables) for row in range(len(t["label"]))], int
     )
-    places = places.reshape(-1, 2)[keep]
+    places, unlabelled = places.reshape(-1, 2)[keep], places.reshape(-1, 2)[~keep]
     sides = np.array([named[path] or TRAIN for path in paths])[places[:, 0]] if has_splits else None
     if not has_splits and all("split" in table for table in tables):
         sides = _sides(name, np.concatenate([table["split"] for table in tables])[keep])
@@ -118,7 +122,7 @@ def from_parquet(name: str, paths: Sequence[Path], root: Path | None = None) -> 
         class_lists[0],
         groups=np.concatenate([table["group"] for table in tables])[keep].tolist() if grouped else (),
         notes=[
-            *unlabelled_note(len(labels) - len(keep)),
+            *unlabelled_note(_row_names(shards, unlabelled)),
             *[f"Left out {some(others)}: not a split."] * bool(others),
         ],
     )

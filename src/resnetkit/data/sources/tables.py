@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from resnetkit.data.findings import some
 from resnetkit.data.images import FileImages
 from resnetkit.data.sources.listing import TRAIN, Listing, class_name, make_listing, side_of, unlabelled_note
 from resnetkit.data.walking import SUFFIXES as PICTURE_SUFFIXES
 from resnetkit.data.walking import all_files, is_picture
 from resnetkit.support.errors import UserError
+from resnetkit.support.text import some
 
 SUFFIXES = (".csv", ".tsv")
 DELIMITERS = ",;\t|"
@@ -23,19 +23,8 @@ HEADER_WITHIN = 50  # rows
 COLUMNS = {  # headings in order of preference, without case, spaces and punctuation
     "file": (
         *("path", "filepath", "imagepath", "file", "filename", "imagefile", "image", "imagename", "img"),
-        *(
-            "photo",
-            "picture",
-            "fname",
-            "paths",
-            "filepaths",
-            "files",
-            "filenames",
-            "images",
-            "imageid",
-            "id",
-            "name",
-        ),
+        *("photo", "picture", "fname", "paths", "filepaths", "files", "filenames", "images"),
+        *("imageid", "id", "name"),
     ),
     "label": ("label", "classname", "class", "labelname", "category", "labels", "target", "species", "breed"),
     "split": ("split", "subset", "set", "dataset", "partition"),
@@ -45,6 +34,7 @@ COLUMNS = {  # headings in order of preference, without case, spaces and punctua
 
 @dataclass(frozen=True)
 class Row:
+    line: int
     file: str
     label: str
     side: int | None
@@ -69,7 +59,7 @@ def from_tables(source: Path, tables: list[Path]) -> Listing:
         [row.label for row in labelled],
         [row.side or TRAIN for row in labelled] if has_splits else None,
         groups=[row.group for row in labelled] if any(row.group for row in labelled) else (),
-        notes=unlabelled_note(len(rows) - len(labelled)),
+        notes=unlabelled_note([f"{row.file} (line {row.line})" for row in rows if not row.label]),
     )
 
 
@@ -96,7 +86,8 @@ def _read(table: Path, side: int | None) -> list[Row]:
         if split and side_of(split) is None:
             raise UserError(f"Line {line} of {table} has the split {split!r}. Use train, validation or test.")
         file = finder.find(values["file"], values["label"], line)
-        rows.append(Row(file, values["label"], side_of(split) if split else side, values.get("group", "")))
+        row_side = side_of(split) if split else side
+        rows.append(Row(line, file, values["label"], row_side, values.get("group", "")))
     if rows and not finder.found_any:
         raise UserError(
             f"None of the files in {table} exists, such as {rows[0].file}. Paths start at its folder."
