@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from typer.testing import CliRunner
 import resnetkit as rk
 from resnetkit.cli import inference_options
 from resnetkit.cli.app import app
+from resnetkit.data import open_dataset
 from resnetkit.inference import Thresholds
 from tests.inference.toys import CLASSES, save_photos, trained
 
@@ -68,6 +70,13 @@ def test_evaluate(resnet, tmp_path):
     assert score["balanced_accuracy"] == pytest.approx(8 / 9)
     text = resnet("evaluate model photos").stdout
     assert "83.33%: 5 of 6" in text and "2.png" in text
+
+
+def test_evaluate_says_how_the_run_used_the_pictures(resnet, tmp_path):
+    prints = open_dataset("photos").train.fingerprints
+    replace(trained()[0], fingerprints={"train": prints[:4], "validation": prints[4:]}).save("model")
+    assert "did not learn from them" in resnet("evaluate model photos").stdout
+    assert "learned from these" in resnet("evaluate model photos --split train").stdout
 
 
 def test_explain_gives_each_photo_its_own_file(resnet, tmp_path):

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from resnetkit.api.evaluate import Score
 
 SHOWN_CLASSES = 30
+TRAINED_ON = "The model learned from these pictures, so new ones will probably score lower."
+VALIDATED_ON = (
+    "The run held these pictures out: the model did not learn from them, but they helped to tune it."
+)
 
 
 def evaluate(
@@ -66,7 +70,7 @@ def _print_summary(score: "Score") -> None:
     state = "" if score.calibrated else " (uncalibrated)"
     print_line(f"Calibration error {score.calibration_error:.3f}{state}; unsure of {score.unsure:.1%}")
     if score.seen_in_training:
-        print_line("The run used these pictures to train or to validate, so new ones may score lower.")
+        print_line(TRAINED_ON if score.split == "train" else VALIDATED_ON)
     if score.training_copies:
         print_line(f"Left out: {counted(score.training_copies, 'picture')} that the model was trained on")
     paths_by_cause = defaultdict(list)
