@@ -4,17 +4,19 @@ from .api.embed import embed as embed
 from .api.evaluate import evaluate as evaluate
 from .api.explain import explain as explain
 from .api.export import export as export
+from .api.finished import Run as Run
 from .api.imports import import_checkpoint as import_checkpoint
 from .api.loading import create as create
 from .api.loading import load as load
 from .api.models import describe_model as describe_model
 from .api.models import list_models as list_models
 from .api.predict import predict as predict
+from .api.predict import stream_predictions as stream_predictions
 from .api.study import study as study
-from .api.train import Run as Run
 from .api.train import resume as resume
 from .api.train import train as train
 from .inference.classifier import Classifier as Classifier
+from .inference.prediction import Prediction as Prediction
 from .models.blocks import Bottleneck as Bottleneck
 from .models.blocks import PreActBlock as PreActBlock
 from .models.blocks import PreActBottleneck as PreActBottleneck
@@ -28,3 +30,4 @@ from .studies.surgery import insert_blocks as insert_blocks
 from .studies.surgery import reorder_blocks as reorder_blocks
 from .studies.surgery import swap_blocks as swap_blocks
 from .support.errors import UserError as UserError
+from .support.progress import Progress as Progress

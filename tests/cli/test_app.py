@@ -64,6 +64,21 @@ def test_failures_are_plain_lines_on_standard_error(error, status, message):
     assert (result.exit_code, result.stdout, result.stderr) == (status, "", message)
 
 
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("train --epoch 3", "--epochs"),
+        ("train --epochs x", "--epochs"),
+        ("predict", "MODEL"),
+        ("trian", "trian"),
+    ],
+)
+def test_a_wrong_command_line_gets_two_lines(line, cause):
+    result = CliRunner().invoke(app, line.split(), prog_name="resnet")
+    error, advice = result.stderr.splitlines()
+    assert result.exit_code == 2 and cause in error and advice.endswith("--help")
+
+
 def test_names_stay_text_and_rows_stay_whole_in_a_pipe(capsys):
     name = "[red]:smile:[/] <b> " + "x" * 200
     print_table(["[b]Class", "N"], [(name, 1), ("a\nb\x1b", 22)], right=["N"])

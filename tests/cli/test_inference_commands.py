@@ -9,7 +9,7 @@ import torch
 from typer.testing import CliRunner
 
 import resnetkit as rk
-from resnetkit.cli import inference_options
+from resnetkit.cli import options
 from resnetkit.cli.app import app
 from resnetkit.data import open_dataset
 from resnetkit.inference import Thresholds
@@ -27,7 +27,7 @@ def resnet(tmp_path, monkeypatch):
 
 
 def test_the_options_have_the_librarys_defaults():
-    assert Thresholds(inference_options.THRESHOLD, inference_options.FAMILIARITY) == Thresholds()
+    assert Thresholds(options.THRESHOLD, options.FAMILIARITY) == Thresholds()
 
 
 def test_predict_goes_on_past_a_bad_file_and_then_fails(resnet):
@@ -48,6 +48,29 @@ def test_csv_keeps_names_as_text(resnet, tmp_path):
     rows = list(csv.DictReader(io.StringIO(text)))
     assert [row["label"] for row in rows[::2]] == ["<b>red", "'=1+1", "blue"]
     assert all(float(row["probability"]) > float(row["probability_2"]) for row in rows)
+
+
+def test_the_python_call_writes_its_csv_without_being_iterated(resnet, tmp_path):
+    answers = rk.predict("model", "photos", csv="out.csv", top=9)
+    assert len(answers) == 6
+    assert (tmp_path / "out.csv").read_text() == resnet("predict model photos --csv - --top 9").stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("import weights.pt --out x --set classes=a", "Unknown setting 'classes'"),
+        ("import weights.pt --out x --set out=y", "Unknown setting 'out'"),
+        ("models resnet8 --set image_size=3", "Unknown model setting"),
+        ("export model --out x.onnx --max-drop 0.5", "--int8"),
+        ("predict imported photos --familiarity 0.5", "only a calibrated model"),
+    ],
+)
+def test_an_option_that_cannot_take_effect_is_refused(resnet, line, message):
+    torch.save(rk.create("resnet8").state_dict(), "weights.pt")
+    rk.import_checkpoint("weights.pt", "imported")
+    result = resnet(line)
+    assert result.exit_code == 1 and message in result.stderr
 
 
 def test_csv_without_any_answer_keeps_the_earlier_file(resnet, tmp_path):

@@ -8,9 +8,9 @@ from scipy.ndimage import center_of_mass
 from torch import nn
 
 import resnetkit as rk
-from resnetkit.api.explain import class_index
 from resnetkit.data import Preprocessing
 from resnetkit.inference import activation_maps
+from resnetkit.inference.explanation import class_index
 from tests.inference.toys import CLASSES, SIDE, SQUARE, squares
 
 
@@ -72,3 +72,10 @@ def test_strides_do_not_shift_the_map():
     heat = activation_maps(classifier, picture, [0])[0]
     centre = (np.array(center_of_mass(heat)) + 0.5) * 256 / len(heat)
     assert centre == pytest.approx([120, 170], abs=1.5)
+
+
+def test_a_class_whose_name_repeats_gets_its_own_probability(classifier, photos, tmp_path):
+    photo, twins = photos / "blue/2.png", replace(classifier, classes=("crane", "other", "crane"))
+    expected = dict(classifier.predict(photo, top=3)[0].top)[classifier.classes[0]]
+    (found,) = rk.explain(twins, photo, tmp_path / "maps", label=0).pictures
+    assert found.probability == pytest.approx(expected, rel=1e-4) and expected < 0.5

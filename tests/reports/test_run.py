@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -60,6 +62,10 @@ def test_the_page_has_the_scores_and_keeps_every_name_as_text():
     assert "Accuracy with one view 100.0%" in page.text
     assert "lr 0.0125 drops 0.5, 0.75" in page.text
     assert (len(page.images("svg")), len(page.images("jpeg"))) == (4, 4)
+
+
+def test_a_model_with_one_view_does_not_give_its_accuracy_twice():
+    assert "one view" not in Page(run_page(replace(report(scored("ab", 20), records=[]), views=1))).text
 
 
 def test_a_thousand_classes_make_a_small_page_that_starts_with_the_weakest():

@@ -44,6 +44,17 @@ def test_a_short_task_leaves_nothing_in_a_log():
     assert file.getvalue() == ""
 
 
+def test_a_step_with_nothing_to_count_reaches_a_log_only_if_it_is_long():
+    progress, file, clock = display()
+    with progress.task("Loading"):
+        clock.now = 5
+        progress.tick()
+        assert file.getvalue() == ""
+        clock.now = 20
+        progress.tick()
+    assert file.getvalue().splitlines() == ["Loading: 20 s", "Loading: done in 20 s"]
+
+
 def test_what_was_done_before_resuming_does_not_count_towards_the_rate():
     progress, file, clock = display()
     with progress.task("Training", 1000, "images") as advance:

@@ -87,6 +87,9 @@ class TestSettings:
             (["--set", "drops=0.1,0.2"], "needs schedule = steps"),
             (["--set", "drops=0.1"], "needs schedule = steps"),
             (["--set", "learning_rate=0.1"], "Did you mean lr"),
+            (["--set", "wd=0.1"], "Did you mean weight_decay"),
+            (["--set", "zzz=1"], "config.toml of any run"),
+            (["--set", "unfreeze=all"], "setting of the finetune recipe"),
             (["--set", "size=2"], "cannot take pictures of 3 x 2 x 2"),
             (["--config", "absent.toml"], "Cannot read absent.toml"),
         ],
@@ -96,6 +99,28 @@ class TestSettings:
         error = result.stderr[result.stderr.index("Error: ") :]
         assert result.exit_code == 1 and message in error and error.count("\n") <= 2
         assert list(Path().iterdir()) == [Path(data.name)]
+
+    @pytest.mark.parametrize(
+        ("options", "message"),
+        [
+            ({"epochs": 0}, "epochs"),
+            ({"lr": "fast"}, "lr"),
+            ({"cutout": -1}, "cutout"),
+            ({"flip": "sideways"}, "flip"),
+            ({"widths": (0, 1)}, "widths"),
+            ({"unfreeze": "some"}, "unfreeze"),
+            ({"model": "resnet21"}, "Did you mean resnet20"),
+            ({"model": "vgg"}, "`resnet models` lists them"),
+            ({"model": "runs/gone"}, "no model at runs/gone"),
+            ({"model": "resnet20", "out": "resnet20"}, "both the model and"),
+            ({"recipe": "finetune", "model": "resnet20"}, "no pretrained weights"),
+            ({"recipe": "paper", "model": "hf:a/b"}, "use --recipe finetune"),
+            ({"recipe": "paper", "unfreeze": "all"}, "setting of the finetune recipe"),
+        ],
+    )
+    def test_a_wrong_setting_is_refused_before_the_data_is_looked_for(self, options, message):
+        with pytest.raises(rk.UserError, match=message):
+            rk.train("absent", **options)
 
     def test_a_module_of_one_size_is_refused_smaller_images(self, data):
         module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 16 * 16, 3))
@@ -108,7 +133,7 @@ class TestSettings:
         resnet("train", data, *TINY_OPTIONS, "--epochs", 1, "--out", "run")
         shutil.copytree("run", "before")
         spoil(Path("run/model.safetensors"))
-        assert "written again" in resnet("resume", "run").stderr
+        assert resnet("resume", "run").stderr.count("written again") == 1
         assert same_model("run", "before")
 
     def test_wrong_places(self, resnet, data):

@@ -10,7 +10,7 @@ import numpy as np
 from resnetkit.api.loading import Model, load
 from resnetkit.inference.prediction import score_sources, sources_of
 from resnetkit.support.console import ConsoleProgress
-from resnetkit.support.errors import UserError
+from resnetkit.support.errors import UserError, nothing_read
 from resnetkit.support.files import atomic, refuse_existing
 from resnetkit.support.progress import Progress
 
@@ -47,7 +47,7 @@ def embed(
     named = [(path or str(place), error) for place, (path, error) in enumerate(outcomes)]
     errors = [(name, error) for name, error in named if error is not None]
     if not rows:
-        raise UserError("No picture could be read." + "".join(f" {n}: {cause}" for n, cause in errors[:1]))
+        raise nothing_read(errors)
     result = Embeddings([name for name, error in named if error is None], np.concatenate(rows), errors)
     if out is not None:
         with atomic(Path(out)) as partial, partial.open("wb") as file:

@@ -1,26 +1,29 @@
 """`resnet explain`: class activation maps drawn over upright photos."""
 
-import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from resnetkit.api.loading import Model, load
-from resnetkit.data import decode
+from resnetkit.data import Unreadable, decode
+from resnetkit.data.ahead import ahead
 from resnetkit.inference.classifier import Classifier
-from resnetkit.inference.explanation import activation_maps
-from resnetkit.inference.prediction import Prediction, sources_of
+from resnetkit.inference.confidence import Judge
+from resnetkit.inference.explanation import activation_maps, class_index
+from resnetkit.inference.prediction import Batch, Prediction, path_of, predictions, sources_of
 from resnetkit.reports.explanations import Explanation, explanation_page
-from resnetkit.reports.pictures import overlay, shrunk
+from resnetkit.reports.pictures import Box, overlay, shrunk
 from resnetkit.support.console import ConsoleProgress
-from resnetkit.support.errors import UserError, unknown
+from resnetkit.support.errors import UserError, nothing_read
 from resnetkit.support.files import atomic, refuse_existing, write_text
 from resnetkit.support.progress import Progress
+from resnetkit.support.threads import thread_quota
 
 PAGE_NAME = "index.html"
 FILE_SIDE, PAGE_SIDE = 1024, 480  # pixels
@@ -62,65 +65,84 @@ def explain(
         refuse_existing(earlier, overwrite)
     classifier = load(model, device=device, progress=progress)
     chosen = None if label is None else class_index(classifier.classes, label)
-    sources = sources_of(inputs)
-    explained, errors, cards, taken = [], [], list[Explanation](), set[str]()
-    with progress.task("Explaining", len(sources), "images") as advance:
-        answers = classifier.stream(sources, top=len(classifier.classes))
-        for place, (source, answer) in enumerate(zip(sources, answers, strict=True)):
-            name = answer.path or str(place)
-            if answer.error is not None:
-                errors.append((name, answer.error))
+    sources, taken = sources_of(inputs), set[str]()
+    explained, cards, errors = list[Explained](), list[Explanation](), list[tuple[str, str]]()
+
+    def mapped() -> Iterator[_Mapped]:
+        """Threads decode before this and draw after it, while the network runs here."""
+        for place, found in enumerate(ahead(partial(_open, classifier), sources, thread_quota())):
+            path = path_of(sources[place])
+            name = path or str(place)
+            if isinstance(found, str):
+                errors.append((name, found))
+                advance(1)
             else:
                 file = folder / _file_name(name, taken)
-                result, card = _explain_one(classifier, source, answer, chosen, name, file)
-                explained.append(result)
-                cards += [card] if len(cards) < ON_PAGE else []
+                yield _map(classifier, *found, chosen, path, name, file)
+
+    with progress.task("Explaining", len(sources), "images") as advance:
+        for result, card in ahead(_draw, mapped(), thread_quota()):
+            explained.append(result)
+            cards += [card] if len(cards) < ON_PAGE else []
             advance(1)
     if not explained:
-        raise UserError("No picture could be read." + "".join(f" {n}: {cause}" for n, cause in errors[:1]))
+        raise nothing_read(errors)
     part = f": the first {len(cards)} of {len(explained):,} pictures" if len(explained) > len(cards) else ""
-    write_text(folder / PAGE_NAME, explanation_page(f"Where the model looked{part}", cards, errors))
+    with progress.task("Writing the page"):
+        write_text(folder / PAGE_NAME, explanation_page(f"Where the model looked{part}", cards, errors))
     return Explanations(folder / PAGE_NAME, explained, errors)
 
 
-def class_index(classes: Sequence[str], label: str | int) -> int:
-    """A class by its name, by one of its comma-separated synonyms, or else by its number."""
-    text = unicodedata.normalize("NFC", str(label))
-    if isinstance(label, str):
-        exact = [index for index, name in enumerate(classes) if name == text]
-        loose = [index for index, name in enumerate(classes) if text.lower() in name.lower().split(", ")]
-        if len(found := exact or loose) > 1:
-            raise UserError(
-                f"Several classes are called {text!r}. Give the number: {' or '.join(map(str, found))}."
-            )
-        if found:
-            return found[0]
-    if text.isdecimal() and int(text) < len(classes):
-        return int(text)
-    if len(classes) > 30 and "Choose from" in str(error := unknown("class", text, classes)):
-        raise UserError(f"The model has no class {text!r} among its {len(classes):,}.") from error
-    raise unknown("class", text, classes)
+class _Mapped(NamedTuple):
+    name: str
+    photo: Image.Image
+    box: Box  # the part of it that the model sees
+    result: Explained
 
 
-def _explain_one(
-    classifier: Classifier, source: Any, answer: Prediction, chosen: int | None, name: str, file: Path
-) -> tuple[Explained, Explanation]:
-    index = answer.index if chosen is None else chosen
-    assert index is not None
-    heat = activation_maps(classifier, classifier.preprocessing.load(source)[None], [index])[0]
-    photo = shrunk(decode(source, FILE_SIDE), FILE_SIDE)
+def _open(classifier: Classifier, source: Any) -> tuple[np.ndarray, Image.Image] | str:
+    """The network's input and the photo to draw on, or why there are none."""
+    preprocessing = classifier.preprocessing
+    try:
+        image = decode(source, preprocessing.detail)
+        photo = image if preprocessing.detail >= FILE_SIDE else decode(source, FILE_SIDE)
+        return preprocessing.resize(image), shrunk(photo, FILE_SIDE)
+    except UserError as error:
+        return error.cause if isinstance(error, Unreadable) else str(error)
+
+
+def _map(
+    classifier: Classifier,
+    picture: np.ndarray,
+    photo: Image.Image,
+    chosen: int | None,
+    path: str | None,
+    name: str,
+    file: Path,
+) -> _Mapped:
+    judge, scores = Judge(classifier.calibration), classifier.scorer.score(picture[None])
+    (answer,) = predictions(Batch([path], [None], scores), judge, classifier.classes, TOP)
+    probabilities = judge(scores.logits, scores.descriptors).probabilities[0]
+    index = int(probabilities.argmax()) if chosen is None else chosen
+    heat = activation_maps(classifier, picture[None], [index])[0]
     left, top, right, bottom = map(round, classifier.preprocessing.box(*photo.size))
     box = left, top, right, bottom
-    drawn = overlay(photo, heat, box)
-    with atomic(file) as partial:
-        drawn.save(partial, "PNG", compress_level=3)
-    shown, likeliest = classifier.classes[index], answer.top[:TOP]
-    probability = next(p for label, p in answer.top if label == shown)
-    brief = replace(answer, top=likeliest)
-    card = Explanation(
-        name, shrunk(photo, PAGE_SIDE), shrunk(drawn, PAGE_SIDE), shown, probability, likeliest, answer.unsure
+    shown, probability = classifier.classes[index], float(probabilities[index])
+    return _Mapped(
+        name, photo, box, Explained(answer, shown, probability, file, heat, _peak(heat, box, photo))
     )
-    return Explained(brief, shown, probability, file, heat, _peak(heat, box, photo)), card
+
+
+def _draw(mapped: _Mapped) -> tuple[Explained, Explanation]:
+    """Write the picture's file, and make its card for the page."""
+    result, answer = mapped.result, mapped.result.prediction
+    drawn = overlay(mapped.photo, result.map, mapped.box)
+    with atomic(result.file) as file:
+        drawn.save(file, "PNG", compress_level=1)
+    small = shrunk(mapped.photo, PAGE_SIDE), shrunk(drawn, PAGE_SIDE)
+    return result, Explanation(
+        mapped.name, *small, result.shown, result.probability, answer.top, answer.unsure
+    )
 
 
 def _peak(heat: np.ndarray, box: Sequence[float], photo: Image.Image) -> tuple[float, float]:

@@ -92,6 +92,8 @@ def export(
         raise UserError("int8, data and thresholds are for ONNX: a state dict holds the weights alone.")
     if int8 and data is None:
         raise UserError("--int8 needs --data: pictures to set its ranges by, and to measure its accuracy on.")
+    if not int8 and max_drop != MAX_DROP:
+        raise UserError("--max-drop is the limit for --int8, and has no effect without it.")
     refuse_existing(path, overwrite)
     for package in ("onnx", "onnxruntime", "onnxscript") if as_onnx else ():
         import_extra(package, "onnx", "Exporting to ONNX")

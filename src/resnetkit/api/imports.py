@@ -1,6 +1,6 @@
 """`resnet import`: a model file from someone else's checkpoint."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -13,6 +13,7 @@ from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
 from resnetkit.support.files import refuse_existing
 from resnetkit.support.progress import Progress
+from resnetkit.training.folders import RunFolder
 
 
 @dataclass(frozen=True)
@@ -30,19 +31,21 @@ def import_checkpoint(
     classes: Sequence[str] | None = None,
     overwrite: bool = False,
     progress: Progress | None = None,
-    **settings: Any,
+    settings: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> Imported:
     """Convert a torchvision, timm, Transformers, tutorial or CIFAR checkpoint. No code in it runs.
 
-    `settings` are fields of the architecture or the preprocessing, such as `mean`, `size` or `stride_first`.
+    A field of the architecture or the preprocessing, such as `mean`, `size` or `stride_first`, can be a
+    keyword or a key of `settings`.
     """
     source, path = Path(checkpoint), Path(out)
     if path.exists() and source.exists() and path.samefile(source):
         raise UserError(f"{path} is the checkpoint itself. Give the model file another name.")
-    if path.name == FILE_NAME and path.with_name("config.toml").exists():
+    if path.name == FILE_NAME and RunFolder(path.parent).config.exists():
         raise UserError(f"{path} belongs to a run, which is never overwritten. Choose another place.")
     refuse_existing(path, overwrite)
-    given = {key: value for key, value in settings.items() if value is not None}
+    given = {key: value for key, value in {**(settings or {}), **options}.items() if value is not None}
     classifier, assumptions = from_checkpoint(source, model, classes, given, progress or ConsoleProgress())
     classifier.save(path)
     return Imported(path, classifier, assumptions)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import nn
 
 from resnetkit.inference import loading
@@ -10,7 +9,7 @@ from resnetkit.inference.classifier import Classifier
 from resnetkit.models import Network
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.progress import Progress
-from resnetkit.support.threads import thread_quota
+from resnetkit.support.threads import keep_torch_to_quota
 from resnetkit.training.devices import choose_device
 
 Model = Classifier | loading.Source
@@ -23,7 +22,7 @@ def load(
 
     To restore a module of your own, pass it as `model`: it gets the weights, and stays on its device.
     """
-    torch.set_num_threads(min(torch.get_num_threads(), thread_quota()))
+    keep_torch_to_quota()
     if isinstance(source, Classifier):
         return source
     place = None if model is not None and device == "auto" else choose_device(device)

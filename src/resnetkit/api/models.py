@@ -1,5 +1,6 @@
 """`resnet models`: the variants, and what each costs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from resnetkit.inference.pretrained import REPOSITORIES
@@ -7,9 +8,14 @@ from resnetkit.models import NAMES, architecture
 from resnetkit.models.summary import Summary, summarise
 
 
-def describe_model(name: str, image_size: int | None = None, **options: Any) -> Summary:
-    """The stages, shapes, parameters and multiply-adds of one variant."""
-    return summarise(architecture(name, **options), image_size)
+def describe_model(
+    name: str, image_size: int | None = None, settings: Mapping[str, Any] | None = None, **options: Any
+) -> Summary:
+    """The stages, shapes, parameters and multiply-adds of one variant.
+
+    An option of the model, such as `stem="small"`, can be a keyword or a key of `settings`.
+    """
+    return summarise(architecture(name, **{**(settings or {}), **options}), image_size)
 
 
 def list_models() -> list[dict[str, Any]]:

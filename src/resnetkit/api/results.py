@@ -3,14 +3,11 @@
 import time
 from pathlib import Path
 
+from resnetkit.api.finished import write_result
 from resnetkit.api.report import write_run_report
 from resnetkit.inference import Classifier
-from resnetkit.support.files import write_text
-from resnetkit.support.plain import to_json
 from resnetkit.training.job import Job
 from resnetkit.training.runs import score_model
-
-FORMAT = 1
 
 
 def write_results(job: Job, classifier: Classifier, started: float) -> None:
@@ -27,19 +24,19 @@ def write_results(job: Job, classifier: Classifier, started: float) -> None:
     def seconds() -> float:
         return round(job.earlier_seconds + time.monotonic() - started, 2)
 
-    write_run_report(
-        folder.report,
-        outcome.classifier,
-        score,
-        splits[score.split],
-        title=Path(job.dataset.name).name or job.dataset.name,
-        records=records,
-        settings=job.config(),
-        notes=job.notes,
-        seconds=seconds(),
-        suspects=[*job.suspects, *((splits[name], one) for name, one in outcome.scores.items())],
-    )
+    with job.progress.task("Writing the report"):
+        write_run_report(
+            folder.report,
+            outcome.classifier,
+            score,
+            splits[score.split],
+            title=Path(job.dataset.name).name or job.dataset.name,
+            records=records,
+            settings=job.config(),
+            notes=job.notes,
+            seconds=seconds(),
+            suspects=[*job.suspects, *((splits[name], one) for name, one in outcome.scores.items())],
+        )
     names = ("classes", "split", "accuracy", "balanced_accuracy", "one_view_accuracy", "correct", "total")
     result = {name: getattr(score, name) for name in names}
-    about = {"format": FORMAT, "data": job.source, "recipe": job.recipe_name}
-    write_text(folder.result, to_json(about | result | {"seconds": seconds()}))
+    write_result(folder, {"data": job.source, "recipe": job.recipe_name, **result, "seconds": seconds()})

@@ -23,9 +23,10 @@ from resnetkit.studies.paths import study_paths
 from resnetkit.studies.sample import Subject
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError, unknown
-from resnetkit.support.files import write_text
+from resnetkit.support.files import refuse_inside, write_text
 from resnetkit.support.plain import to_json
 from resnetkit.support.progress import Progress
+from resnetkit.support.threads import keep_torch_to_quota
 from resnetkit.support.validation import validated
 from resnetkit.training.devices import choose_device
 
@@ -72,6 +73,7 @@ def study(
     started, progress, folder = time.monotonic(), progress or ConsoleProgress(), Path(out)
     settings, models = _understood(name, options)
     _check_folder(folder, data)
+    keep_torch_to_quota()
     place = choose_device(device)
     given = {role: load(model, device=device, progress=progress) for role, model in models.items()}
     lab = Lab(open_dataset(data, progress=progress, look_only=True), folder, place, given, progress)
@@ -81,9 +83,10 @@ def study(
     page, seconds = folder / f"{name}.html", round(time.monotonic() - started, 1)
     done = Study(name, story.claim, story.verdict, list(story.findings), page, seconds, settings, result)
     write_text(page.with_suffix(".json"), to_json(done))
-    for key, chart in story.charts.items():
-        write_text(folder / "figures" / f"{name}-{key}.svg", chart.svg)
-    write_text(page, study_page(story, name))
+    with progress.task("Drawing the page"):
+        for key, chart in story.charts.items():
+            write_text(folder / "figures" / f"{name}-{key}.svg", chart.svg)
+        write_text(page, study_page(story, name))
     return done
 
 
@@ -167,11 +170,4 @@ def _check_folder(out: Path, data: Any) -> None:
     existing = next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise UserError(f"Cannot write in {out}: {existing} is not a folder that takes new files.")
-    if (
-        isinstance(data, str | os.PathLike)
-        and Path(data).is_dir()
-        and out.resolve().is_relative_to(Path(data).resolve())
-    ):
-        raise UserError(
-            f"The study would be written inside the data, {data}. Give --out a folder outside it."
-        )
+    refuse_inside(out, data, "study")

@@ -1,20 +1,19 @@
 """`train` and `resume`. PyTorch loads only once the run's folder exists, so the earliest kill can resume."""
 
-import json
 import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from resnetkit.data.sources.named import NAMED
+from resnetkit.api.finished import Run, needs_mending, read_result
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
-from resnetkit.support.progress import SILENT, Progress
-from resnetkit.training.config import OWN_MODULE, Typed, flatten, over_config, read_config
+from resnetkit.support.progress import SILENT, Progress, importing
+from resnetkit.training.config import Typed, flatten, over_config, read_config
 from resnetkit.training.folders import RunFolder, new_run
+from resnetkit.training.inputs import Inputs
 from resnetkit.training.stopping import LostContact, Stopped, on_signals, stop_now
 from resnetkit.training.world import World, join_world
 
@@ -23,34 +22,6 @@ if TYPE_CHECKING:
 
 Place = str | os.PathLike[str]
 MAY_CHANGE_ON_RESUMING = ("device", "precision", "accelerate", "checkpoint_seconds")
-
-
-@dataclass(frozen=True)
-class Run:
-    """A finished run. It stands for its folder, so `resnetkit.load(run)` gives the model."""
-
-    run: Path
-    data: str | None  # None if it came from Python
-    recipe: str
-    classes: list[str]
-    split: str  # the data that the scores are on
-    accuracy: float
-    balanced_accuracy: float
-    one_view_accuracy: float
-    correct: int
-    total: int
-    seconds: float
-
-    def __fspath__(self) -> str:
-        return os.fspath(self.run)
-
-    @property
-    def model(self) -> Path:
-        return RunFolder(self.run).model
-
-    @property
-    def report(self) -> Path:
-        return RunFolder(self.run).report
 
 
 def train(
@@ -73,7 +44,7 @@ def train(
     started = time.monotonic()
     with on_signals(stop_now), join_world() as world, ExitStack() as stack:
         shown = (progress or ConsoleProgress()) if world.leads else SILENT
-        inputs = _Inputs.of(data, model)
+        inputs = Inputs.of(data, model)
 
         def begin() -> tuple[RunFolder, Typed]:
             typed = flatten([*inputs.typed.items(), *(settings or {}).items(), *options.items()])
@@ -104,23 +75,18 @@ def resume(
     started, folder = time.monotonic(), RunFolder(Path(run).expanduser())
     with on_signals(stop_now), join_world() as world, ExitStack() as stack:
         shown = (progress or ConsoleProgress()) if world.leads else SILENT
-        inputs = _Inputs.of(data, model)
+        inputs = Inputs.of(data, model)
 
         def reopen() -> Typed | Run:
-            changes = flatten([*(settings or {}).items(), *options.items()])
-            if fixed := [key for key in changes if key not in MAY_CHANGE_ON_RESUMING]:
-                raise UserError(
-                    f"Resuming cannot change {fixed[0]}, only {', '.join(MAY_CHANGE_ON_RESUMING)}.\n"
-                    f"To start a new one like it, use: resnet train --config {folder.config}"
-                )
+            changes = _allowed(flatten([*(settings or {}).items(), *options.items()]), folder)
             if not folder.config.is_file():
                 raise UserError(f"There is no run in {folder.path}: it has no config.toml.")
-            finished = _is_finished(folder, shown)
-            if not finished:
+            mending = folder.result.exists() and needs_mending(folder, shown)
+            if mending or not folder.result.exists():
                 stack.enter_context(folder.locked())
-            if finished or _is_finished(folder, SILENT):  # perhaps only since a moment ago
+            if folder.result.exists() and not mending:  # perhaps only since a moment ago
                 shown.note(f"The run in {folder.path} is already finished.")
-                return _finished(folder)
+                return read_result(folder)
             folder.sweep()
             typed = flatten(read_config(folder.config).items()) | changes | inputs.typed
             return inputs.locate(
@@ -131,54 +97,28 @@ def resume(
         return found if isinstance(found, Run) else _carry_out(inputs, found, folder, world, shown, started)
 
 
-@dataclass(frozen=True)
-class _Inputs:
-    """The data and the model, each either as text that a config can hold or as a Python object."""
-
-    typed: Typed
-    data: Any
-    module: Any
-
-    @classmethod
-    def of(cls, data: Any, model: Any) -> "_Inputs":
-        typed: Typed = {}
-        if isinstance(data, str | os.PathLike):
-            typed["data"], data = os.fspath(data), None
-        if isinstance(model, str | os.PathLike):
-            typed["model"], model = os.fspath(model), None
-        elif model is not None:
-            if not hasattr(model, "state_dict") or isinstance(model, type):
-                raise UserError(f"model must be a name, a path or a torch.nn.Module, not {model!r:.80}.")
-            typed["model"] = OWN_MODULE + type(model).__name__
-        return cls(typed, data, model)
-
-    def locate(self, typed: Typed, if_no_data: str) -> Typed:
-        """`typed` with its paths made absolute, so that the run can resume from any folder."""
-        typed = {key: value for key, value in typed.items() if key != "data" or self.data is None}
-        if self.data is None and "data" not in typed:
-            raise UserError(if_no_data)
-        for key in ("data", "model"):
-            path = Path(str(typed.get(key, ""))).expanduser()
-            if typed.get(key) and typed[key] not in NAMED and path.exists():
-                typed[key] = os.path.abspath(path)  # noqa: PTH100 (links keep their names)
-        return typed
+def _allowed(changes: Typed, folder: RunFolder) -> Typed:
+    if fixed := [key for key in changes if key not in MAY_CHANGE_ON_RESUMING]:
+        raise UserError(
+            f"Resuming cannot change {fixed[0]}, only {', '.join(MAY_CHANGE_ON_RESUMING)}.\n"
+            f"To start a new one like it, use: resnet train --config {folder.config}"
+        )
+    return changes
 
 
 def _carry_out(
-    inputs: _Inputs, typed: Typed, folder: RunFolder, world: World, progress: Progress, started: float
+    inputs: Inputs, typed: Typed, folder: RunFolder, world: World, progress: Progress, started: float
 ) -> Run:
-    with (
-        _advising(folder, in_python=inputs.data is not None or inputs.module is not None),
-        world.in_contact(),
-    ):
-        from resnetkit.api.results import write_results
-        from resnetkit.training.plans import plan
-        from resnetkit.training.runs import train_model
+    with _advising(folder, inputs.has_objects), world.in_contact():
+        with importing(progress):
+            from resnetkit.api.results import write_results
+            from resnetkit.training.plans import plan
+            from resnetkit.training.runs import train_model
 
         job = plan(inputs.data, typed, inputs.module, folder, world, progress)
         classifier = train_model(job)
         world.share(lambda: write_results(job, classifier, started))
-        return world.share(lambda: _finished(folder))
+        return world.share(lambda: read_result(folder))
 
 
 @contextmanager
@@ -197,30 +137,4 @@ def _advising(folder: RunFolder, in_python: bool) -> Iterator[None]:
             raise
         raise type(error)(
             f"{error}\nThe last checkpoint is whole. Once that is mended, run: {how}"
-        ) from error
-
-
-def _is_finished(folder: RunFolder, progress: Progress) -> bool:
-    """A run whose model file is lost or damaged is not, if its checkpoint can give that file again."""
-    if not folder.result.exists():
-        return False
-    from resnetkit.inference import model_file
-
-    try:
-        model_file.read(folder.model)
-    except (UserError, OSError) as error:
-        if not folder.checkpoint.exists():
-            raise
-        progress.note(f"{error} It will be written again from the checkpoint.")
-        return False
-    return True
-
-
-def _finished(folder: RunFolder) -> Run:
-    try:
-        result = json.loads(folder.result.read_text(encoding="utf-8"))
-        return Run(folder.path, **{key: value for key, value in result.items() if key != "format"})
-    except (ValueError, TypeError, AttributeError) as error:
-        raise UserError(
-            f"{folder.result} is damaged. Delete it, and resume to have it written again."
         ) from error

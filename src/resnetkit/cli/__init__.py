@@ -3,6 +3,7 @@
 Nothing here imports PyTorch or `resnetkit.api` at the top, so that help and completion are instant.
 """
 
+import gc
 import io
 import sys
 
@@ -10,8 +11,10 @@ import sys
 def main() -> None:
     from resnetkit.cli.app import app
 
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # a name that the stream cannot encode must not end a command
+    # A name that the stream cannot encode must not end a command.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    app(prog_name="resnet")
+    try:
+        app(prog_name="resnet")
+    finally:
+        gc.freeze()  # or Python searches all of PyTorch for garbage on its way out

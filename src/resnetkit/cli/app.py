@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from resnetkit.cli.output import complain
 from resnetkit.support.errors import UserError
-from resnetkit.support.text import printable
 
 # Each command's function, as MODULE:FUNCTION under `resnetkit.cli`, in the order that --help lists them.
 COMMANDS: dict[str, str] = {
@@ -29,6 +29,9 @@ COMMANDS: dict[str, str] = {
 }
 
 
+UsageError: Any = typer.BadParameter.__base__  # Typer does not export it
+
+
 class PlainErrors(TyperGroup):
     """Turns a user's mistake, or the system's refusal, into its message and a failing status."""
 
@@ -37,18 +40,15 @@ class PlainErrors(TyperGroup):
             return super().invoke(ctx)
         except BrokenPipeError:  # `resnet predict ... | head`: Typer ends quietly
             raise
+        except UsageError as error:
+            complain(f"Error: {error.format_message()}\nSee: {(error.ctx or ctx).command_path} --help")
+            raise typer.Exit(error.exit_code) from error
         except (UserError, OSError) as error:
-            _complain(f"Error: {error}")
+            complain(f"Error: {error}")
             raise typer.Exit(1) from error
-        except (
-            KeyboardInterrupt
-        ) as stop:  # the training loop's own says where it stopped, and on which signal
-            _complain(str(stop) or "Stopped.")
+        except KeyboardInterrupt as stop:
+            complain(str(stop) or "Stopped.")  # the training loop's own says where, and knows its signal
             raise typer.Exit(128 + getattr(stop, "number", signal.SIGINT)) from stop
-
-
-def _complain(message: str) -> None:
-    typer.echo("\n".join(map(printable, message.split("\n"))), err=True)
 
 
 def help_of(function: Callable[..., None]) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from resnetkit.cli.inference_options import DeviceOption, ModelArgument, PathsArgument, fail_for_unreadable
-from resnetkit.cli.output import JsonFlag, OverwriteFlag, print_json, print_line
+from resnetkit.cli.options import DeviceOption, ModelArgument, PathsArgument
+from resnetkit.cli.output import JsonFlag, OverwriteFlag, fail_for_unreadable, loading, print_json, print_line
 from resnetkit.support.text import counted
 
 
@@ -23,7 +23,8 @@ def embed(
     Examples:
       resnet embed resnet50 photos/ --out photos.npz
     """
-    from resnetkit.api import embed as api
+    with loading():
+        from resnetkit.api import embed as api
 
     result = api.embed(model, paths, out, device=device, overwrite=overwrite)
     count, dimensions = result.embeddings.shape

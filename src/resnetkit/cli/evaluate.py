@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from resnetkit.cli.inference_options import (
+from resnetkit.cli.options import (
     FAMILIARITY,
     THRESHOLD,
+    DataArgument,
     DeviceOption,
     FamiliarityOption,
     ModelArgument,
     ThresholdOption,
 )
-from resnetkit.cli.output import JsonFlag, print_json, print_line, print_table
+from resnetkit.cli.output import JsonFlag, loading, print_json, print_line, print_table
 from resnetkit.support.text import counted
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ VALIDATED_ON = (
 
 def evaluate(
     model: ModelArgument,
-    data: Annotated[str, typer.Argument(metavar="DATA", help="Labelled pictures, as for train.")],
+    data: DataArgument,
     split: Annotated[
         str | None, typer.Option(help="test, validation, train or all. By default test, then validation.")
     ] = None,
@@ -46,7 +47,8 @@ def evaluate(
       resnet evaluate runs/cifar10 cifar10
       resnet evaluate runs/photos more-photos/ --wrong 50
     """
-    from resnetkit.api import evaluate as api
+    with loading():
+        from resnetkit.api import evaluate as api
 
     score = api.evaluate(model, data, split, threshold=threshold, familiarity=familiarity, device=device)
     if as_json:

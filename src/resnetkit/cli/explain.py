@@ -5,8 +5,15 @@ from typing import Annotated
 
 import typer
 
-from resnetkit.cli.inference_options import DeviceOption, ModelArgument, PathsArgument, fail_for_unreadable
-from resnetkit.cli.output import JsonFlag, OverwriteFlag, print_json_list, print_line
+from resnetkit.cli.options import DeviceOption, ModelArgument, PathsArgument
+from resnetkit.cli.output import (
+    JsonFlag,
+    OverwriteFlag,
+    fail_for_unreadable,
+    loading,
+    print_json_list,
+    print_line,
+)
 from resnetkit.support.text import counted
 
 
@@ -28,7 +35,8 @@ def explain(
       resnet explain runs/photos new/ --out maps
       resnet explain resnet50 pets.jpg --class tabby --out maps
     """
-    from resnetkit.api import explain as api
+    with loading():
+        from resnetkit.api import explain as api
 
     result = api.explain(model, paths, out, label=label, device=device, overwrite=overwrite)
     if as_json:

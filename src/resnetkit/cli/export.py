@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from resnetkit.cli.inference_options import (
+from resnetkit.cli.options import (
     FAMILIARITY,
     THRESHOLD,
     FamiliarityOption,
     ModelArgument,
     ThresholdOption,
 )
-from resnetkit.cli.output import JsonFlag, OverwriteFlag, print_json, print_line, print_table
+from resnetkit.cli.output import JsonFlag, OverwriteFlag, loading, print_json, print_line, print_table
 
 if TYPE_CHECKING:
     from resnetkit.inference.export.int8 import Comparison
@@ -44,7 +44,8 @@ def export(
       resnet export runs/photos --out small.onnx --int8 --data photos/
       resnet export runs/photos --out photos.pth
     """
-    from resnetkit.api import export as api
+    with loading():
+        from resnetkit.api import export as api
 
     result = api.export(
         model,

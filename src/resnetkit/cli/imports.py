@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from resnetkit.cli.output import JsonFlag, OverwriteFlag, print_json, print_line
+from resnetkit.cli.options import set_option, settings_of
+from resnetkit.cli.output import JsonFlag, OverwriteFlag, loading, print_json, print_line
 from resnetkit.support.text import counted
 
 
@@ -20,9 +21,8 @@ def import_checkpoint(
     mean: Annotated[str | None, typer.Option(metavar="R,G,B", help="Taken off pixels of 0 to 1.")] = None,
     std: Annotated[str | None, typer.Option(metavar="R,G,B", help="What they are then divided by.")] = None,
     classes: Annotated[str | None, typer.Option(metavar="A,B,...", help="The class names, in order.")] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="A field of the architecture or the preprocessing."),
+    assignments: Annotated[
+        list[str] | None, set_option("A field of the architecture or the preprocessing.")
     ] = None,
     overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
@@ -36,13 +36,15 @@ def import_checkpoint(
       resnet import resnet20.th --out resnet20.safetensors
       resnet import best.pth --out pets.safetensors --classes cat,dog --set fit=stretch
     """
-    from resnetkit.api import imports
-    from resnetkit.training.config import flatten, parse_assignments
+    with loading():
+        from resnetkit.api import imports
 
     typed = [f"{key}={value}" for key, value in (("mean", mean), ("std", std)) if value is not None]
-    given = flatten([("model", model), *parse_assignments([*typed, *(settings or [])])])
+    settings = settings_of([*typed, *(assignments or [])])
     names = None if classes is None else [name.strip() for name in classes.split(",")]
-    result = imports.import_checkpoint(checkpoint, out, classes=names, overwrite=overwrite, **given)
+    result = imports.import_checkpoint(
+        checkpoint, out, model=model, classes=names, overwrite=overwrite, settings=settings
+    )
     classifier = result.classifier
     assert classifier.architecture is not None
     name, parameters = classifier.architecture.name, sum(p.numel() for p in classifier.network.parameters())

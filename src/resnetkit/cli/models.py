@@ -1,20 +1,19 @@
 """`resnet models`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from resnetkit.cli.output import JsonFlag, print_json, print_line, print_table
+from resnetkit.cli.options import set_option, settings_of
+from resnetkit.cli.output import JsonFlag, loading, print_json, print_line, print_table
 
 
 def models(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A model to show by stage.")] = None,
     size: Annotated[
-        int | None, typer.Option(min=8, max=4096, help="The side of the images, in pixels.")
+        int | None, typer.Option(metavar="N", min=8, max=4096, help="The side of the images, in pixels.")
     ] = None,
-    settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a field of the model.")
-    ] = None,
+    assignments: Annotated[list[str] | None, set_option("Change a field of the model.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List the models, or show one stage by stage.
@@ -25,15 +24,16 @@ def models(
       resnet models resnet18 --set stem=small --set num_classes=10
     """
     if name is None:
-        if size or settings:
+        if size or assignments:
             raise typer.BadParameter("--size and --set need the name of a model.")
         _list(as_json)
     else:
-        _show(name, size, settings or [], as_json)
+        _show(name, size, settings_of(assignments), as_json)
 
 
 def _list(as_json: bool) -> None:
-    from resnetkit.api.models import list_models
+    with loading():
+        from resnetkit.api.models import list_models
 
     found = list_models()
     if as_json:
@@ -54,11 +54,11 @@ def _list(as_json: bool) -> None:
     print_line("Add -plain to any name for its twin without shortcuts.")
 
 
-def _show(name: str, size: int | None, settings: list[str], as_json: bool) -> None:
-    from resnetkit.api.models import describe_model
-    from resnetkit.training.config import flatten, parse_assignments
+def _show(name: str, size: int | None, settings: dict[str, Any], as_json: bool) -> None:
+    with loading():
+        from resnetkit.api.models import describe_model
 
-    summary = describe_model(name, size, **flatten(parse_assignments(settings)))
+    summary = describe_model(name, size, settings)
     if as_json:
         return print_json(summary)
     a = summary.architecture

@@ -1,16 +1,37 @@
-"""Results on standard output: lines, tables or one JSON value. Users' text is never read as markup."""
+"""What commands print: lines, tables or one JSON value. Users' text is never read as markup."""
 
 import json
 import sys
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Annotated, Any
 
 import typer
 
-from resnetkit.support.text import printable
+from resnetkit.support.text import printable, printable_lines
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 OverwriteFlag = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
+
+
+def loading() -> AbstractContextManager[None]:
+    """The block in which a command imports its function, and PyTorch with it."""
+    from resnetkit.support.console import ConsoleProgress
+    from resnetkit.support.progress import importing
+
+    return importing(ConsoleProgress())
+
+
+def complain(message: str) -> None:
+    typer.echo(printable_lines(message), err=True)
+
+
+def fail_for_unreadable(errors: Sequence[tuple[str, str]]) -> None:
+    """Name each file that could not be read, and end with a failing status if there was any."""
+    for name, cause in errors:
+        complain(printable(f"Error: {name}: {cause}"))
+    if errors:
+        raise typer.Exit(1)
 
 
 def print_line(text: str = "") -> None:

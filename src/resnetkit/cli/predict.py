@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from resnetkit.cli.inference_options import (
+from resnetkit.cli.options import (
     FAMILIARITY,
     THRESHOLD,
     DeviceOption,
@@ -14,10 +14,16 @@ from resnetkit.cli.inference_options import (
     ModelArgument,
     PathsArgument,
     ThresholdOption,
-    fail_for_unreadable,
 )
-from resnetkit.cli.output import JsonFlag, OverwriteFlag, print_json_list, print_line
-from resnetkit.support.progress import SILENT, Progress
+from resnetkit.cli.output import (
+    JsonFlag,
+    OverwriteFlag,
+    fail_for_unreadable,
+    loading,
+    print_json_list,
+    print_line,
+)
+from resnetkit.support.progress import SILENT, Relay
 from resnetkit.support.text import counted
 
 if TYPE_CHECKING:
@@ -48,46 +54,43 @@ def predict(
     """
     if csv == "-" and as_json:
         raise typer.BadParameter("--csv - and --json cannot share standard output.")
-    from resnetkit.api import predict as api
+    with loading():
+        from resnetkit.api import predict as api
     from resnetkit.support.console import ConsoleProgress
 
-    file = None if csv == "-" else csv
-    streams_to_screen = sys.stdout.isatty() and (file is None or as_json)
-    progress = _NotesOnly(ConsoleProgress()) if streams_to_screen else ConsoleProgress()
-    options: dict[str, Any] = {
-        "top": top,
-        "threshold": threshold,
-        "familiarity": familiarity,
-        "device": device,
-        "overwrite": overwrite,
-    }
+    rows_on_screen = sys.stdout.isatty() and (csv in (None, "-") or as_json)
+    stream = api.stream_predictions(
+        model,
+        paths,
+        top=top,
+        threshold=threshold,
+        familiarity=familiarity,
+        csv=sys.stdout if csv == "-" else csv,
+        device=device,
+        overwrite=overwrite,
+        progress=_NoBarOverRows(ConsoleProgress()) if rows_on_screen else None,
+    )
     errors: list[tuple[str, str]] = []
-    answers = _noting_errors(api.predict(model, paths, csv=file, progress=progress, **options), errors)
+    answers = _noting_errors(stream, errors)
     if as_json:
         print_json_list(_as_json(answer, top) for answer in answers)
-    elif file is not None:
-        doubts = [answer.unsure for answer in answers if answer.error is None]
-        print_line(f"Wrote {file}: {counted(len(doubts), 'answer')}, {sum(doubts):,} unsure.")
-    elif csv is not None:
-        for _ in api.written_as_csv(answers, sys.stdout, top):
-            sys.stdout.flush()
-    else:
+    elif csv is None:
         for answer in answers:
             _print(answer)
+    elif csv == "-":
+        for _ in answers:
+            sys.stdout.flush()
+    else:
+        doubts = [answer.unsure for answer in answers if answer.error is None]
+        print_line(f"Wrote {csv}: {counted(len(doubts), 'answer')}, {sum(doubts):,} unsure.")
     fail_for_unreadable(errors)
 
 
-class _NotesOnly(Progress):
+class _NoBarOverRows(Relay):
     """Rows on the screen are their own progress, and a bar would break them up. Downloads keep theirs."""
 
-    def __init__(self, display: Progress) -> None:
-        self.display = display
-
-    def note(self, text: str) -> None:
-        self.display.note(text)
-
     def task(self, description: str, total: int | None = None, unit: str = "") -> Any:
-        return (SILENT if unit == "images" else self.display).task(description, total, unit)
+        return (SILENT if unit == "images" else self.progress).task(description, total, unit)
 
 
 def _noting_errors(answers: Iterable["Prediction"], errors: list[tuple[str, str]]) -> Iterator["Prediction"]:

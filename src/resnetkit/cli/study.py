@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from resnetkit.cli.inference_options import DeviceOption
-from resnetkit.cli.output import JsonFlag, print_json, print_line
+from resnetkit.cli.options import DataArgument, DeviceOption
+from resnetkit.cli.output import JsonFlag, loading, print_json, print_line
 
 NAMES = ["depth", "gradients", "identity", "lesion", "paths"]
 MARKS = {True: "For: ", False: "Against: ", None: ""}
@@ -20,7 +20,7 @@ def study(
     name: Annotated[
         str, typer.Argument(metavar="NAME", help=", ".join(NAMES) + ".", autocompletion=lambda: NAMES)
     ],
-    data: Annotated[str, typer.Argument(metavar="DATA", help="Labelled pictures, as for train.")],
+    data: DataArgument,
     out: Annotated[Path, _option("DIR", "Where the page, its figures and its numbers go.")] = Path("studies"),
     model: Annotated[
         str | None,
@@ -61,7 +61,8 @@ def study(
       resnet study gradients digits --depths 20,110
       resnet study lesion cifar10 --model runs/resnet56
     """
-    from resnetkit.api.study import study
+    with loading():
+        from resnetkit.api.study import study
 
     options: dict[str, Any] = {"model": model, "plain": plain, "seeds": seeds, "seed": seed, "epochs": epochs}
     options |= {

@@ -3,23 +3,20 @@
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from resnetkit.cli.output import JsonFlag, print_json, print_line
-from resnetkit.support.text import duration, printable
+from resnetkit.cli.options import set_option, settings_of
+from resnetkit.cli.output import JsonFlag, complain, print_json, print_line
+from resnetkit.support.text import duration
 
 if TYPE_CHECKING:
-    from resnetkit.api.train import Run
+    from resnetkit.api.finished import Run
 
 
 Device = Annotated[
     str | None, typer.Option(metavar="D", help="cpu, cuda, cuda:N or mps. By default CUDA if there is one.")
-]
-Assignments = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Any setting of config.toml. May be repeated."),
 ]
 
 
@@ -66,7 +63,7 @@ def train(
     config: Annotated[
         Path | None, typer.Option(metavar="FILE.toml", help="Settings, such as an earlier run's config.toml.")
     ] = None,
-    assignments: Assignments = None,
+    assignments: Annotated[list[str] | None, set_option("Any setting of config.toml.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a classifier, and write its model and report.
@@ -79,17 +76,21 @@ def train(
       resnet train cifar10 --recipe paper --model resnet56 --epochs 20 --set stochastic_depth=0.1
     """
     from resnetkit.api.train import train
-    from resnetkit.training.config import flatten, parse_assignments
 
-    options: dict[str, Any] = {
-        "data": data,
-        "recipe": recipe,
-        "model": model,
-        "epochs": epochs,
-        "batch_size": batch_size,
-    }
-    options |= {"lr": lr, "seed": seed, "flip": flip, "device": device, "precision": precision}
-    typed = flatten([*options.items(), ("accelerate", accelerate), *parse_assignments(assignments or [])])
+    typed = settings_of(
+        assignments,
+        data=data,
+        recipe=recipe,
+        model=model,
+        epochs=epochs,
+        batch_size=batch_size,
+        lr=lr,
+        seed=seed,
+        flip=flip,
+        device=device,
+        precision=precision,
+        accelerate=accelerate,
+    )
     show(lambda: train(out=out, config=config, settings=typed), as_json)
 
 
@@ -99,7 +100,9 @@ def resume(
         str | None, typer.Option("--data", metavar="DATA", help="Where the same data is, if it has moved.")
     ] = None,
     device: Device = None,
-    assignments: Assignments = None,
+    assignments: Annotated[
+        list[str] | None, set_option("precision, accelerate or checkpoint_seconds.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Go on with a run that was stopped or killed.
@@ -111,9 +114,8 @@ def resume(
       resnet resume runs/photos --data /mnt/photos --device cpu
     """
     from resnetkit.api.train import resume
-    from resnetkit.training.config import flatten, parse_assignments
 
-    typed = flatten([("device", device), *parse_assignments(assignments or [])])
+    typed = settings_of(assignments, device=device)
     show(lambda: resume(run, data=data, settings=typed), as_json)
 
 
@@ -126,7 +128,7 @@ def show(work: Callable[[], "Run"], as_json: bool) -> None:
         run = work()
     except Stopped as stop:
         if is_leader():
-            typer.echo("\n".join(map(printable, str(stop).split("\n"))), err=True)
+            complain(str(stop))
         raise typer.Exit(128 + stop.number) from None
     except SharedError:
         if is_leader():

@@ -49,7 +49,7 @@ class Checkpoint(NamedTuple):
         return _TENSOR_LAYER.sub(lambda found: layers.get(found[0], found[0]), message)
 
 
-def read_tensors(path: Path) -> Checkpoint:
+def read_checkpoint(path: Path) -> Checkpoint:
     """The weights in a PyTorch or safetensors file."""
     content, choices = _read(path), list[str]()
     for _ in range(_MAX_NESTING):

@@ -87,6 +87,8 @@ class Judge(torch.nn.Module):
 
     def __init__(self, calibration: Calibration | None, thresholds: Thresholds = DEFAULT_THRESHOLDS) -> None:
         super().__init__()
+        if calibration is None and thresholds.familiarity not in (0, DEFAULT_THRESHOLDS.familiarity):
+            raise UserError("familiarity would have no effect: only a calibrated model has that test.")
         self.temperature = calibration.temperature if calibration else 1.0
         self.least_probability = thresholds.probability
         known = (

@@ -1,6 +1,7 @@
 """Class activation maps: where in a picture the evidence for a class is (Zhou et al. 2016)."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.nn import functional as F
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.scoring import device_of, evaluating
 from resnetkit.models import Network
-from resnetkit.support.errors import UserError
+from resnetkit.support.errors import UserError, unknown
 
 FINER = 4  # points of a map for each cell of the network's last one, each way
 
@@ -40,6 +41,23 @@ def activation_maps(
     return _scaled(
         _recentred(coarse, pictures.shape[1:3]) if _strides_off_centre(network) else coarse
     ).numpy()
+
+
+def class_index(classes: Sequence[str], label: str | int) -> int:
+    """A class by its name, by one of its comma-separated synonyms, or else by its number."""
+    text = unicodedata.normalize("NFC", str(label))
+    if isinstance(label, str):
+        exact = [index for index, name in enumerate(classes) if name == text]
+        loose = [index for index, name in enumerate(classes) if text.lower() in name.lower().split(", ")]
+        if len(found := exact or loose) > 1:
+            raise UserError(
+                f"Several classes are called {text!r}. Give the number: {' or '.join(map(str, found))}."
+            )
+        if found:
+            return found[0]
+    if text.isdecimal() and int(text) < len(classes):
+        return int(text)
+    raise unknown("class", text, classes)
 
 
 @torch.enable_grad()

@@ -8,7 +8,8 @@ from typing import Any
 from torch import Tensor
 
 from resnetkit.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
-from resnetkit.inference.checkpoints import read_tensors
+from resnetkit.data.sources.named import CIFAR10
+from resnetkit.inference.checkpoints import read_checkpoint
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.pretrained import IMAGENET_CLASSES, imagenet_classes, numbered
 from resnetkit.inference.recognition import recognise, with_rgb_input
@@ -18,7 +19,6 @@ from resnetkit.support.errors import UserError, unknown
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.validation import validated
 
-CIFAR10_CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 IMAGENET_STATISTICS = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
 TUTORIAL_STATISTICS = {"mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5)}
 
@@ -32,7 +32,7 @@ def from_checkpoint(
 ) -> tuple[Classifier, list[str]]:
     """The classifier, and each assumption. `settings` are fields of its architecture or preprocessing."""
     of_model, of_pictures = _divide(settings or {})
-    checkpoint = read_tensors(path)
+    checkpoint = read_checkpoint(path)
     try:
         require_finite(checkpoint.tensors, str(path))
         tensors, about_colour = with_rgb_input(checkpoint.tensors)
@@ -53,7 +53,7 @@ def _divide(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
     names = [[field.name for field in fields(kind)] for kind in (Architecture, Preprocessing)]
     for key in settings:
         if not any(key in group for group in names):
-            raise unknown("setting", key, [*names[0], *names[1]])
+            raise unknown("setting", key, [*names[0], *names[1]], "docs/models.md lists them.")
     return [{key: value for key, value in settings.items() if key in group} for group in names]
 
 
@@ -102,8 +102,8 @@ def _classes(
         if len(given) != count:
             raise UserError(f"The checkpoint has {count} classes, and {len(given)} names were given.")
         return tuple(given), []
-    if small and count == len(CIFAR10_CLASSES):
-        return CIFAR10_CLASSES, ["the classes are CIFAR-10's (--classes)"]
+    if small and count == len(CIFAR10):
+        return CIFAR10, ["the classes are CIFAR-10's (--classes)"]
     if not small and count == IMAGENET_CLASSES:
         return imagenet_classes(progress), ["the classes are ImageNet's (--classes)"]
     return numbered(count), [f"the classes are called 0 to {count - 1} (--classes)"]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from resnetkit.data import Preprocessing
 from resnetkit.data.hub import HubError, download
-from resnetkit.inference.checkpoints import read_tensors
+from resnetkit.inference.checkpoints import read_checkpoint
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.recognition import recognise, with_rgb_input
 from resnetkit.inference.weights import network_with
@@ -172,4 +172,4 @@ def _tensors(repository: str, progress: Progress) -> dict[str, Tensor]:
             path = download(repository, "pytorch_model.bin", "model", progress)
         except HubError:
             raise error from error.__cause__
-    return read_tensors(path).tensors
+    return read_checkpoint(path).tensors

@@ -111,12 +111,13 @@ _FAMILY_MEMBERS = (
 NAMES = (*TABLE, *_FAMILY_MEMBERS)
 
 
-def architecture(name: str, **options: Any) -> Architecture:
+def architecture(name: str, /, **options: Any) -> Architecture:
     """The variant called `name`, with any field changed by `options`."""
     name = name.lower().replace("_", "-")
     row = _row(name)
     if row is None:
-        raise unknown("model", name, [known for known in NAMES if known.startswith(name)] or NAMES)
+        alike = [known for known in NAMES if known.startswith(name)]
+        raise unknown("model", name, alike or NAMES, "`resnet models` lists them.")
     return validated(Architecture, {"name": name, **row, **options}, "model setting")
 
 

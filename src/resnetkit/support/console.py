@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.text import Text
 
 from resnetkit.support.progress import Advance, Progress
-from resnetkit.support.text import duration, printable
+from resnetkit.support.text import duration, printable, printable_lines
 
 REDRAWS_PER_SECOND = 4
 FIRST_LOG_LINE, LOG_INTERVAL = 2.0, 15.0  # seconds
@@ -30,6 +30,11 @@ class Task:
     status: str = ""
     # The rate counts from the first advance, which may wait for compilation or skip to a checkpoint.
     first: tuple[float, int] | None = None
+
+    @property
+    def patience(self) -> float:
+        """Seconds before a log mentions it. A step with nothing to count gets a line only if it is long."""
+        return FIRST_LOG_LINE if self.total or self.unit else LOG_INTERVAL
 
     def rate(self, now: float) -> float:
         since, before = self.first if self.first and self.done > self.first[1] else (self.started, 0)
@@ -84,8 +89,7 @@ class ConsoleProgress(Progress):
     def note(self, text: str) -> None:
         with self._lock:
             self._overwrite("")
-            for line in text.split("\n"):
-                self._console.print(Text(printable(line)), soft_wrap=True)
+            self._console.print(Text(printable_lines(text)), soft_wrap=True)
 
     @contextmanager
     def task(self, description: str, total: int | None = None, unit: str = "") -> Iterator[Advance]:
@@ -101,7 +105,7 @@ class ConsoleProgress(Progress):
         with self._showing(task):
             yield advance
         seconds = self._clock() - task.started
-        if not self._tasks and seconds >= FIRST_LOG_LINE:
+        if not self._tasks and seconds >= task.patience:
             facts = [f"done in {duration(seconds)}", task.status, task.speed(self._clock())]
             self.note(f"{description}: {', '.join(filter(None, facts))}")
 
@@ -156,7 +160,7 @@ class ConsoleProgress(Progress):
             now = self._clock()
             if self._in_notebook:
                 self._overwrite(self._tasks[-1].line(now, 100).plain)
-            elif now >= self._next_log:
+            elif now >= self._next_log and any(now - task.started >= task.patience for task in self._tasks):
                 self._next_log = now + LOG_INTERVAL
                 self.note(
                     " | ".join(f"{task.description}: {', '.join(task.facts(now))}" for task in self._tasks)

@@ -2,20 +2,35 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import ModuleType
+
+MOST_CHOICES = 20  # that a message lists
 
 
 class UserError(Exception):
     """Bad input or a missing resource. The command prints the message alone, without a traceback."""
 
 
-def unknown(kind: str, name: str, valid: Iterable[str]) -> UserError:
-    """The error for a name that is not among `valid`, with the nearest ones or else all of them."""
-    choices = list(valid)
-    nearest = difflib.get_close_matches(name, choices)
-    hint = f"Did you mean {' or '.join(nearest)}?" if nearest else f"Choose from: {', '.join(choices)}."
+def unknown(kind: str, name: str, valid: Iterable[str], listing: str = "") -> UserError:
+    """The error for a name that is not among `valid`, with the nearest ones or else all of them.
+
+    `listing` says where to find them, if they are too many to show.
+    """
+    choices = list(dict.fromkeys(valid))
+    spelled_out = [choice for choice in choices if name == _initials(choice) or choice == _initials(name)]
+    if nearest := spelled_out or difflib.get_close_matches(name, choices):
+        hint = f"Did you mean {' or '.join(nearest)}?"
+    elif len(choices) <= MOST_CHOICES:
+        hint = f"Choose from: {', '.join(choices)}."
+    else:
+        hint = f"It is like none of the {len(choices):,} that there are. {listing}".strip()
     return UserError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def _initials(name: str) -> str | None:
+    """`lr` for `learning_rate`. A single word has none."""
+    return "".join(word[:1] for word in name.split("_")) if "_" in name else None
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
@@ -26,3 +41,8 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         raise UserError(
             f'{purpose} needs the {extra} extra. In the resnetkit folder, run: pip install ".[{extra}]"'
         ) from error
+
+
+def nothing_read(errors: Sequence[tuple[str, str]]) -> UserError:
+    """The error for inputs of which none is a picture. `errors` holds each one's name and the cause."""
+    return UserError("No picture could be read." + "".join(f" {name}: {cause}" for name, cause in errors[:1]))

@@ -34,6 +34,16 @@ def refuse_existing(path: str | os.PathLike[str] | None, overwrite: bool) -> Non
         raise UserError(f"{path} exists already. Choose another name, or add --overwrite.")
 
 
+def refuse_inside(out: Path, data: object, what: str) -> None:
+    """Nothing is ever written into a folder of data, where it would pass for a class."""
+    if not (isinstance(data, str | os.PathLike) and data):
+        return
+    if Path(data).is_dir() and out.resolve().is_relative_to(Path(data).resolve()):
+        raise UserError(
+            f"The {what} would be written inside the data, {data}. Give --out a folder outside it."
+        )
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8")

@@ -1,7 +1,9 @@
 """Progress events. Long jobs report to a `Progress`, and the caller decides whether anyone sees it."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class Progress:
@@ -18,3 +20,29 @@ class Progress:
 
 Advance = Callable[..., None]
 SILENT = Progress()
+
+
+class Relay(Progress):
+    """Passes every event on. A subclass changes some of them."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+
+    def note(self, text: str) -> None:
+        self.progress.note(text)
+
+    def task(self, description: str, total: int | None = None, unit: str = "") -> Any:
+        return self.progress.task(description, total, unit)
+
+
+@contextmanager
+def importing(progress: Progress, library: str = "PyTorch") -> Iterator[None]:
+    """A block of slow imports. They leave no garbage, and looking for some would take a fifth of the time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with progress.task(f"Loading {library}"):
+            yield
+    finally:
+        if collecting:
+            gc.enable()

@@ -1,7 +1,7 @@
 """Typed values from what a user or a file gave, with pydantic's findings as plain errors."""
 
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, make_dataclass
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -28,3 +28,9 @@ def validated(kind: type[T], values: Mapping[str, Any], noun: str = "setting") -
         where = ".".join(part for part in first["loc"] if isinstance(part, str))
         value = "" if first["type"] == "missing" else f" = {first['input']!r}"
         raise UserError(f"Wrong {noun} {where}{value}: {first['msg']}.") from error
+
+
+def check_fields(kind: type, values: Mapping[str, Any], noun: str = "setting") -> None:
+    """Refuse a value that its field of the dataclass `kind` cannot hold, whatever the others will be."""
+    hints = get_type_hints(kind, include_extras=True)
+    validated(make_dataclass(kind.__name__, [(key, hints[key]) for key in values]), values, noun)

@@ -6,6 +6,7 @@ Every setting has a name of its own, so the tables of a file and the prefix of a
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -104,3 +105,15 @@ def over_config(typed: Typed, path: Path, progress: Progress = SILENT) -> Typed:
             progress.note(f"The settings of the {choice} {stored[choice]} in {path} are not used.")
             tables = {key: value for key, value in tables.items() if key not in dependants}
     return flatten(tables.items()) | typed
+
+
+def names_in(*kinds: type) -> list[str]:
+    """The settings that these dataclasses hold."""
+    return [
+        field.name for kind in kinds for field in fields(kind) if field.name not in ("name", "augmentation")
+    ]
+
+
+def pick(typed: Typed, kind: type) -> Typed:
+    """Those of the settings that belong to the dataclass `kind`."""
+    return {key: typed[key] for key in names_in(kind) if key in typed}

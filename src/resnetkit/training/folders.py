@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 
 from resnetkit.support.errors import UserError
-from resnetkit.support.files import write_text
+from resnetkit.support.files import refuse_inside, write_text
 from resnetkit.training.config import write_config
 
 RUNS = Path("runs")
@@ -86,8 +86,7 @@ def new_run(out: Path | None, data: str | None, request: Mapping[str, Any]) -> I
     before the first checkpoint leaves nothing behind.
     """
     place = out or RUNS
-    if data and Path(data).is_dir() and place.resolve().is_relative_to(Path(data).resolve()):
-        raise UserError(f"The run would be written inside the data, {data}. Give --out a folder outside it.")
+    refuse_inside(place, data, "run")
     made = [path for path in (place, *place.parents) if not path.exists()]
     try:
         folder = RunFolder(out or _free_name(data))

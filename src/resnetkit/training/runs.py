@@ -6,11 +6,11 @@ import torch
 
 from resnetkit.inference import Classifier, Evaluation, calibrate, evaluate
 from resnetkit.inference.evaluation import unseen
-from resnetkit.support.threads import thread_quota
+from resnetkit.support.threads import keep_torch_to_quota
 from resnetkit.training.devices import own_generators, seed_generators
 from resnetkit.training.job import Job
 from resnetkit.training.memory import memory_advice
-from resnetkit.training.plans import METHODS
+from resnetkit.training.methods import METHODS
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Outcome:
 
 
 def train_model(job: Job) -> Classifier:
-    torch.set_num_threads(min(torch.get_num_threads(), thread_quota()))
+    keep_torch_to_quota()
     if job.device.type == "cuda":
         torch.cuda.set_device(job.device)
         torch.backends.cudnn.deterministic = True

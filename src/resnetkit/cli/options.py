@@ -1,0 +1,41 @@
+"""Arguments and options that several commands share."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import typer
+
+# The defaults of `inference.confidence.Thresholds`, which cannot be imported without PyTorch.
+THRESHOLD, FAMILIARITY = 0.6, 0.05
+
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A run folder, a model file, or a name such as resnet50.")
+]
+DataArgument = Annotated[str, typer.Argument(metavar="DATA", help="Labelled pictures, as for train.")]
+PathsArgument = Annotated[list[str], typer.Argument(metavar="PATH...", help="Photos, or folders of photos.")]
+DeviceOption = Annotated[
+    str, typer.Option(metavar="D", help="cpu, cuda, cuda:N or mps; auto takes CUDA if there is one.")
+]
+ThresholdOption = Annotated[
+    float,
+    typer.Option(metavar="P", help="Unsure if the best class has a lower probability. 0 turns this off."),
+]
+FamiliarityOption = Annotated[
+    float,
+    typer.Option(
+        metavar="SHARE",
+        help="Unsure if less like the training data than all but this share of the validation pictures. "
+        "0 turns this off.",
+    ),
+]
+
+
+def set_option(help: str) -> Any:
+    return typer.Option("--set", metavar="KEY=VALUE", help=f"{help} May be repeated.")
+
+
+def settings_of(assignments: Iterable[str] | None, **options: Any) -> dict[str, Any]:
+    """The `options` that were given and what `--set` says, as one mapping."""
+    from resnetkit.training.config import flatten, parse_assignments
+
+    return flatten([*options.items(), *parse_assignments(assignments or [])])
