@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import socket
 import sys
 import time
 from contextlib import nullcontext
@@ -103,6 +104,15 @@ def start(folder, *args, name="log", **environment):
     with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):  # or the preload fails silently
         process.start()
     return process
+
+
+def start_two(folder, *args, **environment):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free.getsockname()[1], "WORLD_SIZE": 2}
+    return [
+        start(folder, *args, name=f"rank{rank}", RANK=rank, **meeting, **environment) for rank in range(2)
+    ]
 
 
 def status_of(process):

@@ -4,14 +4,22 @@ import json
 import os
 import random
 import signal
-import socket
 import sys
 import time
 
 import numpy as np
 import pytest
 
-from tests.training.helpers import TINY_OPTIONS, blobs, records_of, same_model, start, status_of, wait_until
+from tests.training.helpers import (
+    TINY_OPTIONS,
+    blobs,
+    records_of,
+    same_model,
+    start,
+    start_two,
+    status_of,
+    wait_until,
+)
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and POSIX signals")
 OPTIONS = (*TINY_OPTIONS, "--epochs", 10, "--device", "cpu", "--set", "checkpoint_seconds=0")
@@ -19,13 +27,6 @@ OPTIONS = (*TINY_OPTIONS, "--epochs", 10, "--device", "cpu", "--set", "checkpoin
 
 def rows(run):
     return (run / "metrics.jsonl").read_text().count("\n") if (run / "metrics.jsonl").exists() else 0
-
-
-def start_two(folder, *args):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free.getsockname()[1], "WORLD_SIZE": 2}
-    return [start(folder, *args, name=f"rank{rank}", RANK=rank, **meeting) for rank in range(2)]
 
 
 def test_kills_at_random_moments_end_in_the_unbroken_runs_weights(tmp_path, data):
