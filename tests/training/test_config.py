@@ -33,6 +33,12 @@ def test_typed_settings_go_over_a_file_however_it_was_saved(saved, tmp_path):
     assert over_config({"lr": 0.1}, tmp_path / "c.toml") == expected
 
 
+def test_an_empty_file_is_not_passed_over_in_silence(tmp_path):
+    (tmp_path / "c.toml").touch()
+    heard = Listener()
+    assert over_config({}, tmp_path / "c.toml", heard) == {} and "no settings" in heard.notes[0]
+
+
 def test_another_model_does_not_inherit_the_files(tmp_path):
     (tmp_path / "c.toml").write_text(CLEAN)
     heard = Listener()
@@ -49,12 +55,14 @@ def test_another_model_does_not_inherit_the_files(tmp_path):
     [
         (b"lr = 0,1", "not valid TOML.*line 1"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("lr = 1\nseed =\xa01".encode(), r"That line is: 'seed =\\xa01'"),
+        ("model = \u201cresnet20\u201d".encode(), r"\\u201cresnet20"),
         (b"format = 2", "format = 2"),
         (b"[recipie]\nlr = 1", "Did you mean recipe"),
         (b"lr = 1\n[recipe]\nlr = 2", "lr is given twice"),
         (b"#" * 1_000_001, "too large"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_bad_files_are_named_with_the_cause(content, message, tmp_path):
     (tmp_path / "c.toml").write_bytes(content)

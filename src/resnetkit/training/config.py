@@ -3,6 +3,7 @@
 Every setting has a name of its own, so the tables of a file and the prefix of a key only group them.
 """
 
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -33,17 +34,25 @@ def read_config(path: Path) -> dict[str, Any]:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise UserError(f"{path} is too large for a file of settings: the limit is 1 MB.")
-        tables = tomllib.loads(content.decode("utf-8-sig"))
+        text = content.decode("utf-8-sig")
+        tables = tomllib.loads(text)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UserError(f"{path} is not valid TOML: {error}.") from error
+        raise UserError(f"{path} is not valid TOML: {error}.{_quoted_line(text, error)}") from error
     version = tables.pop("format", FORMAT)
     if version != FORMAT:
-        raise UserError(f"{path} has format = {version!r}, and this resnetkit reads format {FORMAT}.")
+        raise UserError(f"{path} has format = {version!r}, and this resnetkit reads format = {FORMAT}.")
     return tables
+
+
+def _quoted_line(text: str, error: Exception) -> str:
+    """The line that the parser names, spelled so that a curly quote or a no-break space shows."""
+    found = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(found[1]) - 1] if found else ""
+    return f"\nThat line is: {line.strip()[:80]!a}" if line else ""
 
 
 def write_config(path: Path, tables: Mapping[str, Any]) -> None:
@@ -99,7 +108,8 @@ def _leaves(pairs: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
 def over_config(typed: Typed, path: Path, progress: Progress = SILENT) -> Typed:
     """`typed` laid over a file. Naming another recipe or model sets the file's tables for it aside."""
     tables = read_config(path)
-    stored = flatten(tables.items())
+    if not (stored := flatten(tables.items())):
+        progress.note(f"{path} holds no settings.")
     for choice, dependants in DEPENDANTS.items():
         if choice in typed and stored.get(choice, typed[choice]) != typed[choice]:
             progress.note(f"The settings of the {choice} {stored[choice]} in {path} are not used.")
