@@ -8,6 +8,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from resnetkit.cli import study, train
 from resnetkit.cli.app import COMMANDS, PlainErrors, app
 from resnetkit.cli.output import print_json_list, print_line, print_table
 from resnetkit.support.errors import UserError
@@ -16,6 +17,13 @@ from resnetkit.training.stopping import Stopped
 
 def test_version():
     assert CliRunner().invoke(app, ["--version"]).output == f"resnetkit {version('resnetkit')}\n"
+
+
+def test_the_names_that_are_completed_are_the_librarys():
+    from resnetkit.api.study import STUDIES
+    from resnetkit.training.methods import METHODS
+
+    assert (list(METHODS), list(STUDIES)) == (train.RECIPES, study.NAMES)
 
 
 def test_help_loads_no_heavy_library():
@@ -38,7 +46,10 @@ def test_every_help_has_examples_that_the_command_accepts(name):
         command.make_context(name, words[2:end])
 
 
-@pytest.mark.parametrize(("words", "completed"), [("resnet pre", "predict"), ("resnet study les", "lesion")])
+@pytest.mark.parametrize(
+    ("words", "completed"),
+    [("resnet pre", "predict"), ("resnet study les", "lesion"), ("resnet train --recipe tu", "tutorial")],
+)
 def test_completion(words, completed):
     asking = {"_RESNET_COMPLETE": "complete_bash", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
     assert CliRunner().invoke(app, env=asking, prog_name="resnet").output.split() == [completed]

@@ -14,6 +14,7 @@ from resnetkit.support.text import duration
 if TYPE_CHECKING:
     from resnetkit.api.finished import Run
 
+RECIPES = ["quick", "accurate", "finetune", "scratch", "tutorial", "paper"]
 
 Device = Annotated[
     str | None, typer.Option(metavar="D", help="cpu, cuda, cuda:N or mps. By default CUDA if there is one.")
@@ -24,7 +25,7 @@ def train(
     data: Annotated[
         str | None,
         typer.Argument(
-            metavar="DATA", help="digits, cifar10, hf:OWNER/NAME, or a folder, CSV, Parquet or .npz file."
+            metavar="[DATA]", help="digits, cifar10, hf:OWNER/NAME, or a folder, CSV, Parquet or .npz file."
         ),
     ] = None,
     out: Annotated[
@@ -36,6 +37,7 @@ def train(
             metavar="R",
             help="quick (the default for small images), accurate, finetune (the default for photos), "
             "scratch, tutorial or paper.",
+            autocompletion=lambda: RECIPES,
         ),
     ] = None,
     model: Annotated[
