@@ -19,7 +19,7 @@ SMALL_VARIANTS = {
     "preact8": {"stochastic_depth": 0.2},
     "preact11": {},
     "wrn10-1": {"shortcut": "C"},
-    "resnet50d": {**NARROW, "head_width": 6},
+    "resnet50d": {**NARROW, "head_width": 6, "head_bypass": True},
     "resnext50-32x4d": {**NARROW, "stride_first": True, "shortcut": "A"},
     "resnet-quick": {"widths": (8, 8, 8)},
 }

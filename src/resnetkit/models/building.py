@@ -49,7 +49,8 @@ def assemble(architecture: Architecture) -> Network:
         network = QuickNet(a.layers, a.num_classes, head_scale=a.head_scale, **common)
     else:
         kind, fields = BLOCKS[a.block]
-        common |= {field: getattr(a, field) for field in (*fields, "stem", "stem_width", "head_width")}
+        fields += ("stem", "stem_width", "head_width", "head_bypass")
+        common |= {field: getattr(a, field) for field in fields}
         shortcut = "A" if a.plain else a.shortcut  # unused in a plain network, so it gets no weights
         network = ResNet(kind, a.layers, a.num_classes, shortcut=shortcut, **common)
     blocks = network.blocks()

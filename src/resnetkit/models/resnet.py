@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from resnetkit.models.blocks import Block, Norm, PreActBlock, conv
 from resnetkit.models.shortcuts import Shortcut, make_shortcut
@@ -58,12 +60,21 @@ class Network(nn.Module):
         return self.fc(self.embed(x))
 
 
+class BypassedStage(nn.Sequential):
+    """A stage whose input, halved like its map, joins its output as further channels."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        halved = F.avg_pool2d(x, 2, ceil_mode=True)
+        return torch.cat([super().forward(x), halved], dim=1)
+
+
 class ResNet(Network):
     """`ResNet(ResidualBlock, [2, 2, 2, 2])` is ResNet-18, with torchvision's state-dict keys.
 
     `block` is any class that takes `(in_channels, out_channels, stride, downsample)`, and also
     `block_options` if there are any. Stage i has `layers[i]` blocks of `widths[i]` channels, and each
-    stage after the first halves the map. `head_width` puts a hidden layer between the pool and `fc`.
+    stage after the first halves the map. `head_width` puts a hidden layer between the pool and `fc`,
+    and with `head_bypass` the pool gets the output of the last two stages.
     """
 
     def __init__(
@@ -78,6 +89,7 @@ class ResNet(Network):
         stem_width: int = 64,
         shortcut: Shortcut = "B",
         head_width: int = 0,
+        head_bypass: bool = False,
         norm: Norm = nn.BatchNorm2d,
         **block_options: Any,
     ) -> None:
@@ -96,7 +108,8 @@ class ResNet(Network):
 
         channels = stem_width
         for stage, (count, width) in enumerate(zip(layers, widths, strict=True), start=1):
-            blocks = nn.Sequential()
+            bypassing = channels if head_bypass and stage == len(layers) else 0
+            blocks = BypassedStage() if bypassing else nn.Sequential()
             out_channels = width * getattr(block, "expansion", 1)
             for index in range(count):
                 stride = 2 if stage > 1 and index == 0 else 1
@@ -104,6 +117,7 @@ class ResNet(Network):
                 blocks.append(block(channels, width, stride, downsample, **block_options))
                 channels = out_channels
             self.add_module(f"layer{stage}", blocks)
+            channels += bypassing
 
         self.last = nn.Sequential(norm(channels), nn.ReLU()) if preact else None
         self.avgpool = nn.AdaptiveAvgPool2d(1)

@@ -37,6 +37,7 @@ class Architecture:
     zero_init_residual: bool = False  # each branch starts at zero, so each block starts as its shortcut
     stochastic_depth: Annotated[float, Field(ge=0, lt=1)] = 0.0  # the last block's rate; earlier ones less
     head_width: Annotated[int, Field(ge=0, le=16384)] = 0  # of a hidden layer before `fc`; 0 for none
+    head_bypass: bool = False  # the head sees the last stage's input too
     head_scale: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
 
     def __post_init__(self) -> None:
@@ -47,6 +48,8 @@ class Architecture:
             "groups and group_width are for the bottleneck block": self.block == "bottleneck"
             or (self.groups, self.group_width) == (1, 64),
             "stride_first is for bottleneck blocks": "bottleneck" in self.block or not self.stride_first,
+            "head_bypass needs two stages, and not the whitening stem": not self.head_bypass
+            or (len(self.layers) > 1 and not quick),
             "head_scale is for the whitening stem": quick or self.head_scale == 1,
             "the whitening stem takes basic blocks, and no shortcut, stem_width or head_width": not quick
             or (self.block, self.shortcut, self.stem_width, self.head_width) == ("basic", "B", 64, 0),

@@ -17,6 +17,7 @@ from torch.nn import functional as F
 
 from resnetkit.inference.scoring import device_of
 from resnetkit.models import Block, Network
+from resnetkit.models.resnet import BypassedStage
 from resnetkit.studies.sample import Origin, Subject
 from resnetkit.studies.settings import PathSettings
 from resnetkit.studies.surgery import checked
@@ -37,6 +38,10 @@ class PathGradients:
         network = deepcopy(checked(model)).eval().requires_grad_(False)
         if type(network).forward is not Network.forward:
             raise UserError(f"{type(network).__name__} has a forward of its own, so its paths are unknown.")
+        if isinstance(network.layers()[-1], BypassedStage):
+            raise UserError(
+                "This model has a way round its last stage (head_bypass), which is no block's path."
+            )
         self.blocks = 0
         # From the input to the output: each step's block, if it is a fork, and its way or ways back.
         self._steps: list[tuple[int | None, Backward, Backward]] = []

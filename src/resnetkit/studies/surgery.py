@@ -78,7 +78,7 @@ def insert_blocks(model: nn.Module, after: Iterable[int]) -> Network:
     hosts = [_block(network, number) for number in after]
     for name, stage in list(network.named_children()):
         if any(unit in hosts for unit in stage.children()):
-            deeper = nn.Sequential()
+            deeper = type(stage)()
             for unit in stage.children():
                 deeper.extend([unit, *(_zeroed_follower(host) for host in hosts if host is unit)])
             deeper.training = stage.training

@@ -83,6 +83,12 @@ def test_a_useless_last_stage_is_dropped_unless_the_user_keeps_it(photos, earlie
     assert again.accuracy > 0.9
 
 
+def test_a_head_on_all_stages_sees_the_last_two(photos, earlier):
+    run, _ = train(photos, earlier(blind=True), unfreeze="none", stages=4, epochs=60)
+    assert load_file(run.model)["hidden.weight"].shape == (32, 16 + 16) and run.accuracy > 0.9
+    assert train(photos, run.run, unfreeze="none", epochs=60)[0].accuracy > 0.9
+
+
 def pretend_that_the_head_scores(score, monkeypatch):
     fit_head = Phases.fit_head
     monkeypatch.setattr(Phases, "fit_head", lambda *given: fit_head(*given) | {SCORE: score})
@@ -140,7 +146,8 @@ def test_a_rare_class_gets_the_benefit_of_the_doubt(earlier):
         images[..., 0] += 50 * labels[:, None, None]
         return images.astype(np.uint8), labels
 
-    run, _ = train({"train": tinted([400, 8], 0), "test": tinted([60, 60], 1)}, earlier(), unfreeze="none")
+    data = {"train": tinted([400, 8], 0), "test": tinted([60, 60], 1)}
+    run, _ = train(data, earlier(), unfreeze="none", epochs=20)  # the default number
     assert run.balanced_accuracy > 0.8
 
 

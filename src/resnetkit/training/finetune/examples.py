@@ -1,7 +1,7 @@
 """Chooses how many stages to keep, and turns the pictures into the head's examples.
 
-A pretrained network's last stage is specific to the classes that it was trained on. For pictures of
-materials, surfaces or shapes, the stage before it often tells more, and costs less.
+A pretrained network's last stage is specific to the classes that it was trained on. So the head sees
+the stage before it too. For pictures of materials, surfaces or shapes that one is often enough.
 """
 
 from dataclasses import dataclass
@@ -14,11 +14,10 @@ from torch import Tensor
 from resnetkit.data import Preprocessing, Split
 from resnetkit.data.mirror import compare_views, mirror_twins, probe_sample
 from resnetkit.inference import Classifier
-from resnetkit.models import Network
 from resnetkit.training.finetune.features import Extractor, Pooled, Vectors, weights_digest
 from resnetkit.training.finetune.probe import cross_validate, folds_of, loss_of
 from resnetkit.training.finetune.recipe import Finetune
-from resnetkit.training.finetune.start import possible_stages
+from resnetkit.training.finetune.start import has_specific_stage, network_from, redesign
 from resnetkit.training.job import Job
 
 SAMPLE = 1000
@@ -43,27 +42,29 @@ class Frozen:
     """The starting model's view of a job's pictures."""
 
     def __init__(self, job: Job, recipe: Finetune, start: Classifier, preprocessing: Preprocessing) -> None:
-        assert start.architecture is not None and isinstance(start.network, Network)
-        self.job, self.recipe, self.preprocessing, self.network = job, recipe, preprocessing, start.network
+        assert start.architecture is not None
+        self.job, self.recipe, self.preprocessing = job, recipe, preprocessing
         self.digest = weights_digest(start.network)
-        possible = list(possible_stages(start.architecture))
-        open_choice = not recipe.trains_layers and len(possible) > 3  # a cut model has had its choice
-        self.candidates = [recipe.stages] if recipe.stages else possible[-2 if open_choice else -1 :]
+        most = recipe.stages or len(start.architecture.layers)
+        self.design = redesign(job, start.architecture, most)
+        self.network = network_from(start, self.design, job.device)
+        is_open = not recipe.stages and not recipe.trains_layers and has_specific_stage(start.architecture)
+        self.candidates = [most - 1, most] if is_open else [most]
         self.sample = probe_sample(job.dataset.train, SAMPLE)
         self._extractors: dict[tuple[int, ...], Extractor] = {}
 
     def choose_stages(self) -> int:
-        """The last stage stays, unless the one before is better by more than one standard error."""
+        """The last stage stays if cross-validation is better with it."""
         if len(self.candidates) == 1 or len(self.sample) < 4:
             return self.candidates[-1]
-        earlier, last = (loss_of(self._sample_vectors[stages], self.sample) for stages in self.candidates)
-        gain = last - earlier
-        return self.candidates[0 if gain.mean() > gain.std() / len(gain) ** 0.5 else 1]
+        return min(
+            self.candidates, key=lambda n: loss_of(self._sample_vectors[n], self._widths(n), self.sample)
+        )
 
     def examples(self, stages: int) -> Examples:
         train, extractor = self.job.dataset.train, self._extractor(stages)
         rest = train.subset(~np.isin(train.rows, self.sample.rows))
-        vectors = Vectors(extractor.width)
+        vectors = Vectors(self._widths(stages))
         vectors.append(self._sample_vectors[stages].numpy())
         for chunk in extractor.chunks(rest, "Computing features") if len(rest) else ():
             vectors.append(chunk)
@@ -96,7 +97,8 @@ class Frozen:
         examples.add(views, swapped)
         vectors, folds = torch.cat([self._sample_vectors[stages], views]), folds_of(sample)
         labels = torch.tensor(np.concatenate([sample.labels, swapped]))
-        scores = cross_validate(vectors, labels, np.concatenate([folds, folds[places]]), len(classes))
+        folds = np.concatenate([folds, folds[places]])
+        scores = cross_validate(vectors, self._widths(stages), labels, folds, len(classes))
         examples.right_with_twins = (scores.argmax(1) == labels)[: len(sample)].numpy()
 
     def _mirror_images(self, among: Split, stages: int) -> tuple[np.ndarray, Tensor]:
@@ -115,8 +117,17 @@ class Frozen:
         widths = [self._extractor(stages).width for stages in self.candidates]
         return dict(zip(self.candidates, torch.split(together, widths, dim=1), strict=True))
 
+    def _widths(self, stages: int) -> list[int]:
+        """Of the parts of a vector: its last stage's, and the one's before if that bypasses it."""
+        whole = self._extractor(stages).width
+        if not self.design.head_bypass or stages < len(self.design.layers):
+            return [whole]
+        earlier = self._extractor(stages - 1).width
+        return [whole - earlier, earlier]
+
     def _extractor(self, *stages: int) -> Extractor:
         if stages not in self._extractors:
             module = Pooled(self.network, stages)
-            self._extractors[stages] = Extractor(self.job, module, self.preprocessing, self.digest)
+            identity = self.digest, self.design.head_bypass
+            self._extractors[stages] = Extractor(self.job, module, self.preprocessing, identity)
         return self._extractors[stages]

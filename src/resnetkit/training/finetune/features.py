@@ -24,10 +24,13 @@ BATCH_PIXELS = 8 * 224 * 224
 
 
 class Vectors:
-    """Rows of float32 in a temporary file, which the system removes however the process ends."""
+    """Rows of float32 in a temporary file, which the system removes however the process ends.
 
-    def __init__(self, width: int) -> None:
-        self.width = width
+    `widths` are those of a row's parts, each of which comes from one stage.
+    """
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        self.widths = widths
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
         self._count = 0
 
@@ -44,7 +47,7 @@ class Vectors:
         self._count += len(rows)
 
     def __getitem__(self, indices: np.ndarray) -> Tensor:
-        rows = np.empty((len(indices), self.width), np.float32)
+        rows = np.empty((len(indices), sum(self.widths)), np.float32)
         for row, index in zip(rows, indices.tolist(), strict=True):
             self._file.seek(index * row.nbytes)
             self._file.readinto(row.data)

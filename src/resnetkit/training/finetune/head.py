@@ -1,6 +1,7 @@
 """The new head, which learns from stored vectors and is then written into the network."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -11,14 +12,25 @@ from resnetkit.models import Network
 from resnetkit.training.finetune.features import Vectors
 
 STATISTICS_FROM = 2000  # vectors
+FLOOR, FLOOR_PICTURES = 0.3, 200  # in mean deviations: the first, and the second over the number of vectors
+SPREAD = 0.75  # the root mean square of what the head takes
 ALLOWANCE = 6.5  # logits, over the root of the number of examples
 FEWEST = 6  # below this many, the allowance would outgrow the margin of every other class
 
 
-def centre_and_scale(vectors: Tensor) -> tuple[Tensor, Tensor]:
-    """Each channel's mean and deviation. A floor keeps a channel that hardly moves from being magnified."""
-    deviation, mean = torch.std_mean(vectors, dim=0, correction=0)
-    return mean, deviation + 0.3 * deviation.mean() + 1e-6
+def centre_and_scale(vectors: Tensor, widths: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """What to subtract from each channel and divide it by, so that the parts of these widths weigh the same.
+
+    A floor keeps a channel that hardly moves from being magnified. Few pictures say little about a channel's
+    deviation, so for them the floor is high, and a part's channels are scaled nearly alike.
+    """
+    deviations, mean = torch.std_mean(vectors, dim=0, correction=0)
+    scales = []
+    for deviation in deviations.split(list(widths)):
+        scale = deviation + (FLOOR + FLOOR_PICTURES / len(vectors)) * deviation.mean() + 1e-6
+        due = SPREAD * math.sqrt(sum(widths) / len(widths))
+        scales.append(scale * ((deviation / scale).norm() / due) + 1e-6)
+    return mean, torch.cat(scales)
 
 
 def allowances(counts: np.ndarray, balance: float) -> Tensor:
@@ -41,7 +53,7 @@ class Head(nn.Module):
         super().__init__()
         self.register_buffer("allowance", allowance)
         sample = vectors[np.arange(0, len(vectors), len(vectors) // STATISTICS_FROM + 1)]
-        for name, value in zip(("centre", "scale"), centre_and_scale(sample), strict=True):
+        for name, value in zip(("centre", "scale"), centre_and_scale(sample, vectors.widths), strict=True):
             self.register_buffer(name, value)
         self.layers = nn.ModuleList(nn.Linear(one.in_features, one.out_features) for one in _layers(network))
         for parameter in self.layers[-1].parameters():

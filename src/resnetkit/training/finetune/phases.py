@@ -39,7 +39,7 @@ class Phases:
 
     def fit_head(self, recipe: Finetune, head: Head, examples: Examples, watched_vectors: Tensor) -> Record:
         job, labels = self.job, self.watched.labels
-        settings = for_head(len(examples.train)) if recipe.trains_layers else recipe
+        settings = for_head(len(examples.train), recipe.balance) if recipe.trains_layers else recipe
 
         def validate() -> dict[str, float]:
             logits = head(watched_vectors.to(job.device)).cpu()

@@ -4,6 +4,8 @@ It stands in for the head where many fits are needed: to compare stages, and to 
 by a model that has not seen it.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -28,9 +30,11 @@ def folds_of(split: Split) -> np.ndarray:
     return np.unique(split.lots(), return_inverse=True)[1] % FOLDS
 
 
-def cross_validate(vectors: Tensor, labels: Tensor, folds: np.ndarray, classes: int) -> Tensor:
+def cross_validate(
+    vectors: Tensor, widths: Sequence[int], labels: Tensor, folds: np.ndarray, classes: int
+) -> Tensor:
     """(N, classes): each picture's scores from the fit to the other folds."""
-    centre, scale = centre_and_scale(vectors)
+    centre, scale = centre_and_scale(vectors, widths)
     points = (vectors - centre) / scale
     distances = torch.cdist(points, points).square_()
     kernel = (distances / -distances.mean().clamp(min=1e-12)).exp_()
@@ -44,11 +48,11 @@ def cross_validate(vectors: Tensor, labels: Tensor, folds: np.ndarray, classes: 
     return scores
 
 
-def loss_of(vectors: Tensor, split: Split) -> Tensor:
-    """Each picture's cross-validated cross-entropy, which tells more than right or wrong."""
+def loss_of(vectors: Tensor, widths: Sequence[int], split: Split) -> float:
+    """The cross-validated cross-entropy, which tells more than right or wrong."""
     labels = torch.from_numpy(np.unique(split.labels, return_inverse=True)[1])
-    scores = cross_validate(vectors, labels, folds_of(split), max(2, int(labels.max()) + 1))
-    return F.cross_entropy(_logits(scores, labels), labels, reduction="none")
+    scores = cross_validate(vectors, widths, labels, folds_of(split), max(2, int(labels.max()) + 1))
+    return F.cross_entropy(_logits(scores, labels), labels).item()
 
 
 def out_of_fold(classifier: Classifier, split: Split, vectors: Vectors) -> Evaluation:
@@ -57,9 +61,8 @@ def out_of_fold(classifier: Classifier, split: Split, vectors: Vectors) -> Evalu
 
     def judge(block: np.ndarray) -> tuple[Tensor, Verdict]:
         labels = torch.from_numpy(split.labels[block])
-        logits = _logits(
-            cross_validate(vectors[block], labels, folds[block], len(classifier.classes)), labels
-        )
+        scores = cross_validate(vectors[block], vectors.widths, labels, folds[block], len(classifier.classes))
+        logits = _logits(scores, labels)
         never = torch.zeros(len(block), dtype=torch.bool)
         return logits, Verdict(logits.softmax(1), never, never)
 

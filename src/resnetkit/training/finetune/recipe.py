@@ -11,13 +11,14 @@ from resnetkit.data.preprocessing import is_small, whole_picture
 from resnetkit.inference import load_network
 from resnetkit.support.errors import UserError
 from resnetkit.training.config import OWN_MODULE, Typed
-from resnetkit.training.optimisation import Count, Optimisation, Share
+from resnetkit.training.optimisation import Count, Optimisation, Positive, Share
 from resnetkit.training.recipes import Recipe, balance_for, holdout_for
 
 MODEL_DEFAULTS = {"head_width": 1024, "stochastic_depth": 0.0}
 LARGE = 5000  # training pictures, from which training the layers gains on nearly any task
 TINY = 100  # and below which too few are held out to tell
 HANDED = 0.8  # of a class's score: where mirroring costs this much, the mirror image is of another class
+LAYER_LR = 0.0001
 LAYER_AUGMENTATION = Augmentation(flip="random", min_area=0.8)
 
 
@@ -27,6 +28,7 @@ class Finetune(Recipe):
 
     unfreeze: Literal["auto", "none", "last", "all"] = "auto"
     good_enough: Share = 0.9  # the head's held-out accuracy from which "auto" leaves the layers alone
+    layer_lr: Positive = LAYER_LR  # their rate, if "auto" trains them
     stages: Count = 0  # how many of the model's stages to keep; 0 lets cross-validation choose
     mirrored_images: Count = 256  # mirror images that join the head's examples
     check_mirror: bool = True  # whether the pictures may show that mirror images are of another class
@@ -54,7 +56,7 @@ class Finetune(Recipe):
             unfreeze="all",
             epochs=min(self.epochs, usual.epochs),
             batch_size=min(self.batch_size, usual.batch_size),
-            lr=self.lr * usual.lr / for_head(count).lr,
+            lr=self.layer_lr,
             augmentation=replace(LAYER_AUGMENTATION, flip=self.augmentation.flip),
         )
 
@@ -64,45 +66,50 @@ class Finetune(Recipe):
             needs[name] = "another recipe, since finetune keeps batch norm as it is"
         needs["whitening_epsilon"] = "a network that is trained from scratch"
         if self.unfreeze != "auto":
-            needs["good_enough"] = "unfreeze = auto"
+            needs["good_enough"] = needs["layer_lr"] = "unfreeze = auto"
         if self.augmentation.flip == "none" and not self.check_mirror:
             needs["mirrored_images"] = "--flip"
         return needs
 
 
 def finetune(dataset: Dataset, typed: Typed) -> Finetune:
-    count = len(dataset.train)
+    count, balance = len(dataset.train), balance_for(dataset)
     own_module = typed["model"].startswith(OWN_MODULE)
     if own_module and (typed.get("unfreeze", "all") != "all" or typed.get("stages", 0)):
         raise UserError("Your own module is trained whole. To freeze a part, turn its requires_grad off.")
     unfreeze = typed.get("unfreeze", "all" if own_module else "auto")
     layers = unfreeze in ("last", "all")
     return Finetune(
-        **asdict(for_layers(count) if layers else for_head(count)) | {"refit_images": 256 * own_module},
+        **asdict(for_layers(count) if layers else for_head(count, balance))
+        | {"refit_images": 256 * own_module},
         augmentation=LAYER_AUGMENTATION if layers else Augmentation(flip="random"),
         unfreeze=unfreeze,
         good_enough=_good_enough(dataset),
         check_mirror="flip" not in typed,
         size=_size(dataset, typed["model"]),
         normalise="imagenet",
-        balance=balance_for(dataset),
+        balance=balance,
         **holdout_for(dataset),
     )
 
 
-def for_head(count: int) -> Optimisation:
-    """A step costs next to nothing, so a small set gets as many as the head needs."""
+def for_head(count: int, balance: float) -> Optimisation:
+    """A step costs next to nothing, so a small set gets as many as the head needs.
+
+    Gentle steps overfit it less. But the allowances for rare classes assume a head that fits closely.
+    """
     batch_size = 64 if count < 20_000 else 256
     steps_per_epoch = max(1, count // batch_size)
     epochs = max(10 if count >= LARGE else 20, math.ceil(100 / steps_per_epoch))
-    return Optimisation(epochs=epochs, batch_size=batch_size, lr=0.003, **_ADAMW)
+    lr = 0.003 if balance else round(min(max(2e-6 * count, 0.0005), 0.003), 4)
+    return Optimisation(epochs=epochs, batch_size=batch_size, lr=lr, **_ADAMW)
 
 
 def for_layers(count: int) -> Optimisation:
     """The head fits already, so few epochs at a low rate do."""
     epochs = min(max(round(80 / math.sqrt(count)), 2), 5)
     batch_size = 16 if count < 2000 else 32
-    return Optimisation(epochs=epochs, batch_size=batch_size, lr=0.0001, **_ADAMW)
+    return Optimisation(epochs=epochs, batch_size=batch_size, lr=LAYER_LR, **_ADAMW)
 
 
 _ADAMW: dict[str, Any] = {

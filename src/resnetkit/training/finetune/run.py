@@ -33,9 +33,8 @@ def run_finetune(job: Job) -> Classifier:
     start = load_start(job)
     assert start.architecture is not None
     available = len(start.architecture.layers)
-    redesign(job, start.architecture, recipe.stages or available)  # refuses before anything is written
     preprocessing = preprocessing_from(job, start)
-    frozen = Frozen(job, recipe, start, preprocessing)
+    frozen = Frozen(job, recipe, start, preprocessing)  # refuses before anything is written
 
     saved = nn.ModuleDict()  # filled once the stages are chosen, which is long work that must resume too
     trainer = job.trainer(saved)

@@ -56,11 +56,19 @@ def possible_stages(design: Architecture) -> range:
     return range(1 if can_cut else len(design.layers), len(design.layers) + 1)
 
 
+def has_specific_stage(design: Architecture) -> bool:
+    """Whether the last stage may be too specific to its old classes. A model that was cut has lost it."""
+    return len(possible_stages(design)) > 3
+
+
 def redesign(job: Job, design: Architecture, stages: int) -> Architecture:
-    """`design` with that many stages, and a head for the job's classes."""
+    """`design` with that many stages and a head for the job's classes. A linear one keeps the usual shape."""
     if stages not in (possible := possible_stages(design)):
         raise UserError(f"{job.model} can keep {' or '.join(map(str, possible))} stages, not {stages}.")
     changes = {"layers": design.layers[:stages], "widths": design.widths[:stages], **job.model_options}
+    changes["head_bypass"] = (
+        has_specific_stage(design) and stages == possible[-1] and changes["head_width"] > 0
+    )
     if design.stem == "whitening":  # it has no place for a hidden layer
         changes["head_width"] = 0
     return validated(Architecture, asdict(design) | changes | {"num_classes": len(job.dataset.classes)})
