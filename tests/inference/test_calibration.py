@@ -7,8 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from resnetkit import UserError
-from resnetkit.inference import Calibration, Thresholds, calibrate, evaluate
+from resnetkit.data import Preprocessing, open_dataset
+from resnetkit.inference import Calibration, Thresholds, Views, calibrate, evaluate
 from resnetkit.inference.calibration import fit_temperature
+from resnetkit.inference.scoring import Scorer
+from resnetkit.models import architecture, build
+from resnetkit.support.progress import Progress
 from tests.inference.toys import SIDE, squares
 
 
@@ -54,7 +58,34 @@ def test_calibration_changes_confidence_and_no_label(classifier, dataset, count)
     assert found.calibrated and found.total == count
     assert (found.predicted == evaluate(raw, validation).predicted).all()
     assert found.confidence == pytest.approx(evaluate(calibrated, validation).confidence)
-    assert len(calibrated.calibration.references) >= 64
+    assert len(calibrated.calibration.references) == len(calibrated.calibration.likenesses) > 90
+
+
+def test_few_validation_pictures_still_give_a_tight_limit_in_one_pass(classifier, dataset):
+    tasks, progress = [], Progress()
+    progress.task = lambda name, *_: tasks.append(name) or Progress().task(name)
+    few = dataset.splits["validation"].subset(slice(6))
+    calibrated, _ = calibrate(replace(classifier, calibration=None), few, dataset.train, progress)
+    flagged = [answer.reason == "unfamiliar" for answer in calibrated.predict(squares(300, 11)[0])]
+    assert 0.005 < np.mean(flagged) < 0.12 and tasks == ["Calibrating"]
+
+
+def test_copies_do_not_vouch_for_each_other(classifier):
+    pictures, labels, _ = squares(30, 5)
+
+    def likenesses(times):
+        data = open_dataset((pictures.repeat(times, 0), labels.repeat(times)))
+        return calibrate(replace(classifier, calibration=None), data.train)[0].calibration.likenesses
+
+    assert likenesses(4).max() < 0.99999 and likenesses(4).min() < likenesses(1).median()
+
+
+def test_likeness_does_not_depend_on_the_head():
+    network = build(architecture("resnet8", num_classes=3, head_width=4))
+    scorer, pictures = Scorer(network, Preprocessing((SIDE, SIDE)), Views()), squares(2, 0)[0]
+    before = scorer.score(pictures).descriptors
+    torch.nn.init.normal_(network.hidden.weight)
+    assert torch.equal(scorer.score(pictures).descriptors, before)
 
 
 def test_training_pictures_never_calibrate(classifier, dataset):

@@ -14,7 +14,7 @@ from resnetkit.inference.evaluation import Evaluation, evaluate, evaluation_of, 
 from resnetkit.support.progress import SILENT, Progress
 
 MAX_REFERENCES = 1024
-MIN_REFERENCES = 64  # with fewer validation pictures, training pictures make up the number
+MIN_REFERENCES = 100  # with fewer validation pictures, training pictures make up the number
 TEMPERATURES = (0.05, 20.0)
 
 
@@ -28,34 +28,23 @@ def calibrate(
             "Every validation picture is also a training picture, so the model is left uncalibrated."
         )
         return classifier, evaluate(classifier, validation, progress, keep_copies=True)
-    pictures = validation.subset(indices)
-    scores = list(score_split(classifier, pictures, "Calibrating", progress))
-    descriptors = torch.cat([batch.descriptors for batch in scores])
+    held_out, count = validation.subset(indices), len(indices)
+    pictures = held_out if train is None else _with_stand_ins(held_out, train)
+    batches = score_split(classifier, pictures, "Calibrating", progress)
+    scores = ((batch.logits, batch.one_view_logits, batch.descriptors) for batch in batches)
+    logits, one_view_logits, descriptors = map(torch.cat, zip(*scores, strict=True))
 
-    chosen = torch.from_numpy(np.isin(pictures.rows, pictures.sample(MAX_REFERENCES).rows))
-    references = [descriptors[chosen]]
-    if train is not None and len(extra := _stand_ins(train, pictures)):
-        references += [batch.descriptors for batch in score_split(classifier, extra, "Calibrating", progress)]
-    bank = packed(torch.cat(references))
-    likenesses = likeness(descriptors, bank)
-    likenesses[chosen] = likeness(descriptors[chosen], bank, among_them=True)
-
-    temperature = fit_temperature(
-        torch.cat([batch.logits for batch in scores]), torch.tensor(pictures.labels)
-    )
-    calibrated = replace(
-        classifier, calibration=Calibration(temperature, bank, likenesses[likenesses.isfinite()])
-    )
+    references, likenesses = _likenesses(pictures, descriptors)
+    temperature = fit_temperature(logits[:count], torch.tensor(held_out.labels))
+    calibration = Calibration(temperature, references, likenesses[likenesses.isfinite()])
+    calibrated = replace(classifier, calibration=calibration)
     vars(calibrated)["scorer"] = classifier.scorer  # keep the accelerated network
 
     # Each reference would find itself, so familiarity is judged by the likenesses that left it out.
-    judge = Judge(calibrated.calibration)
-    strange = (likenesses < judge.least_likeness).split([len(batch.logits) for batch in scores])
-    judged = (
-        (batch.one_view_logits, judge(batch.logits, batch.descriptors)._replace(unfamiliar=unfamiliar))
-        for batch, unfamiliar in zip(scores, strange, strict=True)
-    )
-    return calibrated, evaluation_of(calibrated, validation, indices, judged)
+    judge = Judge(calibration)
+    strange = likenesses.isfinite() & (likenesses < judge.least_likeness)
+    verdict = judge(logits[:count], descriptors[:count])._replace(unfamiliar=strange[:count])
+    return calibrated, evaluation_of(calibrated, validation, indices, [(one_view_logits[:count], verdict)])
 
 
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:
@@ -77,9 +66,18 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> float:
     return (low * high) ** 0.5
 
 
-def _stand_ins(train: Split, validation: Split) -> Split:
-    """Training pictures to add to the references: if there are too few, and for classes that have none."""
+def _with_stand_ins(validation: Split, train: Split) -> Split:
+    """`validation`, then training pictures: if there are too few, and for classes that have none."""
     absent = train.subset(~np.isin(train.labels, validation.labels))
     for_absent = absent.sample(min(NEIGHBOURS * len(np.unique(absent.labels)), MAX_REFERENCES))
     filling = train.sample(max(MIN_REFERENCES - len(validation), 0))
-    return train.subset(np.isin(train.rows, [*for_absent.rows, *filling.rows]))
+    return replace(
+        validation, rows=np.concatenate([validation.rows, np.union1d(for_absent.rows, filling.rows)])
+    )
+
+
+def _likenesses(pictures: Split, descriptors: Tensor) -> tuple[Tensor, Tensor]:
+    """The references, and each picture's likeness to them as if it were new: without its copies and group."""
+    chosen = np.isin(pictures.rows, pictures.sample(MAX_REFERENCES).rows)
+    references, lots = packed(descriptors[torch.from_numpy(chosen)]), pictures.lots()
+    return references, likeness(descriptors, references, torch.from_numpy(lots[:, None] == lots[chosen]))

@@ -20,7 +20,7 @@ class Thresholds:
     """When a picture is marked unsure. A threshold of 0 turns its test off."""
 
     probability: float = 0.6  # ambiguous: the best class has less than this
-    familiarity: float = 0.05  # unfamiliar: fewer than this share of the validation pictures were as strange
+    familiarity: float = 0.05  # unfamiliar: fewer than this share of the run's own pictures were as strange
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -37,12 +37,12 @@ class Calibration:
 
     temperature: float  # logits are divided by it
     references: Tensor  # (R, D) int8: the packed descriptors of pictures like those it was trained on
-    likenesses: Tensor  # (V,): the likeness of each validation picture to the references but itself
+    likenesses: Tensor  # (V,): the likeness of some of its pictures to the references, copies left out
 
     def least_likeness(self, thresholds: Thresholds) -> float:
         """Below this a picture is unfamiliar.
 
-        A new picture is as likely to fall into any of the V + 1 gaps between the validation pictures, so
+        A new picture is as likely to fall into any of the V + 1 gaps between those pictures, so
         this rank flags at most the share asked for. With too few of them for that, the limit lies as far
         below the strangest as that is below the median.
         """
@@ -73,11 +73,12 @@ def packed(descriptors: Tensor) -> Tensor:
     return (127 * F.normalize(descriptors, p=torch.inf, dim=1)).round().to(torch.int8)
 
 
-def likeness(descriptors: Tensor, references: Tensor, among_them: bool = False) -> Tensor:
-    """The mean cosine between each descriptor and its nearest references, itself left out."""
-    skip = int(among_them)
+def likeness(descriptors: Tensor, references: Tensor, ignored: Tensor | None = None) -> Tensor:
+    """The mean cosine between each descriptor and its nearest references, but for the `ignored` (N, R)."""
     cosines = descriptors @ F.normalize(references.float(), dim=1).T
-    return cosines.topk(min(NEIGHBOURS + skip, references.shape[0]), dim=1).values[:, skip:].mean(1)
+    if ignored is not None:
+        cosines = cosines.masked_fill(ignored, -torch.inf)
+    return cosines.topk(min(NEIGHBOURS, references.shape[0]), dim=1).values.mean(1)
 
 
 class Judge(torch.nn.Module):

@@ -1,7 +1,7 @@
 """How good a classifier is on labelled pictures, as plain data."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -161,7 +161,7 @@ def score_split(
 
 
 def evaluation_of(
-    classifier: Classifier, split: Split, indices: np.ndarray, judged: Iterator[tuple[torch.Tensor, Verdict]]
+    classifier: Classifier, split: Split, indices: np.ndarray, judged: Iterable[tuple[torch.Tensor, Verdict]]
 ) -> Evaluation:
     """Keep a few numbers for each picture from batches of (one-view logits, verdict)."""
     labels = np.asarray(split.labels)[indices]

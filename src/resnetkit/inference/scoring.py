@@ -51,7 +51,7 @@ def device_of(network: nn.Module) -> torch.device:
 
 
 class _Parts(nn.Module):
-    """One of our networks as (logits, embedding, and the mean of each earlier stage)."""
+    """One of our networks as (logits, embedding, and a vector for each stage)."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -60,7 +60,9 @@ class _Parts(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         *earlier, last = self.network.stages(images)
         embeddings = self.network.pool(last)
-        return self.network.fc(embeddings), embeddings, *(stage.mean((2, 3)) for stage in earlier)
+        # A hidden layer keeps only what tells the classes apart, so any picture looks like one of them.
+        pooled = embeddings if getattr(self.network, "hidden", None) is None else last.mean((2, 3))
+        return self.network.fc(embeddings), embeddings, pooled, *(stage.mean((2, 3)) for stage in earlier)
 
 
 class Scorer(nn.Module):
@@ -96,7 +98,8 @@ class Scorer(nn.Module):
         views = self.views.of(self.preprocessing.normalise(pictures))
         outputs = self._run(torch.cat(views) if len(views) > 1 else views[0])
         logits, *vectors = (output.unflatten(0, (len(views), -1)) for output in outputs)
-        return Scores(logits.mean(0), logits[0], vectors[0][0], describe([vector[0] for vector in vectors]))
+        embeddings, *stages = (vector[0] for vector in vectors)
+        return Scores(logits.mean(0), logits[0], embeddings, describe(stages or [embeddings]))
 
     def score(self, pictures: np.ndarray) -> Scores:
         """`forward` in evaluation mode and float32, on the network's device, with results on the CPU."""
