@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from resnetkit.acceleration import accelerate
 from resnetkit.kernels import functions, operators
 from resnetkit.kernels.convolution import convolution_kernel
+from resnetkit.kernels.pending import tensor
 
 TOLERANCE = 1e-4
 
@@ -33,7 +34,7 @@ class Decisions(TorchFunctionMode):
         def relu(value, original=operators.relu):
             result = original(value)
             with torch.no_grad():
-                self.gates.append(operators.tensor(copy.copy(result)) > 0)
+                self.gates.append(tensor(copy.copy(result)) > 0)
             return result
 
         def pool(extents, full, pooled, choices, *args, original=functions.pool):

@@ -66,6 +66,8 @@ def test_any_convolution(batch, inputs, outputs, size, kernel, stride, padding, 
         (33, 16, 16, 32, 3, 1),  # many blocks of tiles
         (5, 300, 290, 21, 3, 1),  # several spans of weights, and products cut in depth
         (1, 512, 512, 7, 3, 1),  # windows that stay while the weights pass
+        (2, 203, 150, 4, 3, 1),  # and in parts, the last of them short
+        (3, 333, 90, 2, 3, 1),  # parts of weights whose taps serve several products
         (2, 520, 600, 9, 1, 1),
         (3, 130, 70, 15, 3, 2),
         (2, 3, 64, 75, 7, 2),

@@ -34,7 +34,11 @@ def python(*arguments, **environment):
 
 
 def test_the_other_vector_width():
-    tests = "tests/kernels/test_convolution.py", "tests/kernels/test_pooling_and_norm.py"
+    tests = (
+        "tests/kernels/test_convolution.py",
+        "tests/kernels/test_pooling_and_norm.py",
+        "tests/kernels/test_finishing.py",
+    )
     assert " passed" in python("-m", "pytest", "-qx", *tests, RESNETKIT_LANES=str(24 - LANES))
 
 

@@ -11,6 +11,9 @@ from torch import fx, nn
 from torch.nn import functional
 
 from resnetkit.kernels import operators
+from resnetkit.kernels.checks import obstacle
+from resnetkit.kernels.finishing import FinishedConvolution
+from resnetkit.kernels.pending import tensor
 
 _RELUS = {functional.relu: False, torch.relu: False, "relu": False, torch.relu_: True, "relu_": True}
 _ADDS = {operator.add: False, torch.add: False, "add": False, operator.iadd: True, "add_": True}
@@ -41,7 +44,29 @@ def _as_pool(node: fx.Node) -> nn.MaxPool2d | None:
                 everything = slice(None)
                 if index == (everything, everything, slice(None, None, down), slice(None, None, across)):
                     pool = nn.MaxPool2d(1, (down, across))
-    return None if pool is None or operators.obstacle(pool) else pool
+    return None if pool is None or obstacle(pool) else pool
+
+
+def _function(node: fx.Node) -> Any:
+    return node.target if node.op in ("call_function", "call_method") else None
+
+
+def _addend(node: fx.Node) -> Any:
+    """The second operand, if the node is a plain add."""
+    return node.args[1] if _function(node) in _ADDS and len(node.args) == 2 and not node.kwargs else None
+
+
+def _shortcut(node: fx.Node) -> fx.Node | None:
+    """The other value, if the node adds one to the node before it and changes no other in place."""
+    if _addend(node) is None or len(node.all_input_nodes) != 2:
+        return None
+    first, second = node.all_input_nodes
+    return second if first is node.prev else None if _ADDS[node.target] else first
+
+
+def _only_user(node: fx.Node) -> fx.Node | None:
+    """The next node, if no other reads this one."""
+    return node.next if list(node.users) == [node.next] else None
 
 
 class Rewriter:
@@ -67,66 +92,73 @@ class Rewriter:
         if node.op != "call_module" or len(node.args) != 1 or node.kwargs:
             return None
         module = self.root.get_submodule(str(node.target))
-        usable = type(module) is kind and module not in self.whole and not operators.obstacle(module)
+        usable = type(module) is kind and module not in self.whole and not obstacle(module)
         return module if usable else None
 
     def _fuse(self, node: fx.Node) -> bool:
         if not node.args or not isinstance(x := node.args[0], fx.Node):
             return False
-        target = node.target if node.op in ("call_function", "call_method") else None
         alone = x in self.pending and len(x.users) == 1  # Then a change in place is seen by no one else.
 
         if self._layer(node, nn.Conv2d):
-            after = node.next
-            norm = self._layer(after, nn.BatchNorm2d) and list(node.users) == [after]
-            layers = self._module(node), self._module(after) if norm else None
-            self._emit(node, "convolution", operators.convolution, *layers, len(x.users) > 1, exposed=False)
-            if norm:
-                self.values[after] = self.values[node]
-                self.pending.add(after)
-                self.coverage.fused["batch norm"] += 1
+            self._fuse_convolution(node, shared=len(x.users) > 1)
         elif self._layer(node, nn.BatchNorm2d):
             self._emit(node, "batch norm", operators.batch_norm, self._module(node), exposed=True)
         elif self._layer(node, nn.MaxPool2d):
             self._emit(node, "max pool", operators.max_pool, self._module(node), exposed=False)
         elif pool := _as_pool(node):
-            name = f"pool{len(self.values)}"
-            self.root.add_module(name, pool)
-            layer = self.graph.create_node("get_attr", name)
-            self._emit(
-                node,
-                "max pool" if pool.kernel_size != 1 else "subsample",
-                operators.max_pool,
-                layer,
-                exposed=False,
-            )
-        elif x in self.pending and (in_place := self._relu_in_place(node, target)) is not None:
+            name = "max pool" if pool.kernel_size != 1 else "subsample"
+            self._emit(node, name, operators.max_pool, self._constant(pool), exposed=False)
+        elif x in self.pending and (in_place := self._relu_in_place(node)) is not None:
             if in_place and not alone:
                 return False
             self._emit(node, "ReLU", operators.relu, exposed=x in self.exposed or not alone)
-        elif (
-            target in _ADDS
-            and len(node.args) == 2
-            and not node.kwargs
-            and isinstance(y := node.args[1], fx.Node)
-        ):
-            if not (alone if _ADDS[target] else x in self.pending or y in self.pending):
+        elif isinstance(y := _addend(node), fx.Node):
+            if not (alone if _ADDS[node.target] else x in self.pending or y in self.pending):
                 return False
             self._emit(node, "add", operators.add, self.values[y], exposed=True)
         else:
             return False
         return True
 
-    def _relu_in_place(self, node: fx.Node, target: Any) -> bool | None:
+    def _fuse_convolution(self, node: fx.Node, shared: bool) -> None:
+        """Take in the batch norm that follows, and where no gradient is needed, the add and the ReLU too."""
+        taken, layer, norm, shortcut = {"convolution": node}, self._layer(node, nn.Conv2d), None, None
+        if (after := _only_user(node)) and (norm := self._layer(after, nn.BatchNorm2d)):
+            taken["batch norm"], after = after, _only_user(after)
+        x = self.values[node.all_input_nodes[0]]
+        if torch.is_grad_enabled():
+            layers = self._constant(layer), self._constant(norm)
+            value = self.graph.call_function(operators.convolution, (x, *layers, shared))
+        else:
+            if after and (other := _shortcut(after)):
+                taken["add"], shortcut, after = after, self.values[other], _only_user(after)
+            if after and self._relu_in_place(after) is not None:
+                taken["ReLU"] = after
+            finished = self._constant(FinishedConvolution(layer, norm, "ReLU" in taken))
+            value = self.graph.call_method("apply", (finished, x, shortcut, shared))
+        self.values |= dict.fromkeys(taken.values(), value)
+        self.pending.update(taken.values())
+        self.coverage.fused.update(list(taken))
+        if shortcut is not None:
+            self.exposed.append(list(taken.values())[-1])
+
+    def _relu_in_place(self, node: fx.Node) -> bool | None:
         """None if the node is no ReLU."""
         if layer := self._layer(node, nn.ReLU):
             return layer.inplace
-        if target in _RELUS:
-            return _RELUS[target] or bool(node.kwargs.get("inplace")) or any(node.args[1:])
+        if _function(node) in _RELUS:
+            return _RELUS[node.target] or bool(node.kwargs.get("inplace")) or any(node.args[1:])
         return None
 
     def _module(self, node: fx.Node) -> fx.Node:
-        return self.graph.create_node("get_attr", node.target)
+        return self._constant(self.root.get_submodule(str(node.target)))
+
+    def _constant(self, value: Any) -> fx.Node:
+        """As a plain attribute of the root, which is many times quicker to reach than a submodule."""
+        name = f"constant{len(self.graph.nodes)}"
+        vars(self.root)[name] = value
+        return self.graph.create_node("get_attr", name)
 
     def _emit(
         self, node: fx.Node, name: str, function: Callable[..., Any], *rest: Any, exposed: bool
@@ -156,7 +188,7 @@ class Rewriter:
 
     def _tensor(self, node: fx.Node) -> fx.Node:
         value = self.values[node]
-        return self.graph.call_function(operators.tensor, (value,)) if node in self.pending else value
+        return self.graph.call_function(tensor, (value,)) if node in self.pending else value
 
     def _laid_out(self, node: fx.Node) -> fx.Node:
         return self.graph.call_function(laid_out_like, (self._tensor(node), next(iter(self.graph.nodes))))
@@ -167,5 +199,5 @@ class Rewriter:
         if module in self.whole:
             name = str(node.target).partition(".")[2] or "the whole model"
             return f"{name}, which {self.whole[module]}"
-        obstacle = operators.obstacle(module)
-        return type(module).__name__ + (f" with {obstacle}" if obstacle else "")
+        setting = obstacle(module)
+        return type(module).__name__ + (f" with {setting}" if setting else "")

@@ -1,12 +1,13 @@
 """Batch norm's arithmetic per channel: from sums to coefficients, forward and back."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from resnetkit.kernels.launch import address, kernel
-from resnetkit.kernels.simd import doubles, floats
+from resnetkit.kernels.launch import Launch, address, kernel
+from resnetkit.kernels.simd import doubles, floats, integers
 
 # Rows of a layer's coefficients [5, channels]. Its output is `raw * scale + shift`. The mean of `raw` is
 # `centre + remainder`: one float32 is too coarse for the gradient where the mean is far from zero.
@@ -35,7 +36,8 @@ class Fitting(NamedTuple):
     beta: int = 0
     running_mean: int = 0
     running_variance: int = 0
-    momentum: float = 0.0
+    batches: int = 0  # int64: counts this batch too
+    momentum: float = 0.0  # below zero for the mean over all batches
     epsilon: float = 0.0
 
 
@@ -44,6 +46,10 @@ def fitting_kernel(jobs: Any, _: int) -> None:
     job = jobs[0]
     out, sums = floats(job.coefficients), doubles(job.sums)
     means, variances = floats(job.running_mean), floats(job.running_variance)
+    momentum = job.momentum
+    if job.batches:
+        integers(job.batches)[0] += 1
+        momentum = momentum if momentum >= 0 else 1 / integers(job.batches)[0]
     for c in range(job.channels):
         bias = floats(job.bias)[c] if job.bias else 0.0
         if job.sums:
@@ -54,13 +60,13 @@ def fitting_kernel(jobs: Any, _: int) -> None:
             centre = total / job.pixels
             variance = abs(squares / job.pixels - centre * centre)
             if job.running_mean:
-                means[c] += job.momentum * (centre + bias - means[c])
-                variances[c] += job.momentum * (variance * job.pixels / (job.pixels - 1) - variances[c])
+                means[c] += momentum * (centre + bias - means[c])
+                variances[c] += momentum * (variance * job.pixels / (job.pixels - 1) - variances[c])
         elif job.running_mean:
             centre, variance = means[c] - bias, variances[c]
         else:
             centre, variance = -bias, 1.0
-        inverse = (variance + job.epsilon) ** -0.5
+        inverse = 1 / math.sqrt(variance + job.epsilon)
         out[SCALE * job.stride + c] = inverse * (floats(job.gamma)[c] if job.gamma else 1.0)
         beta = floats(job.beta)[c] if job.beta else 0.0
         out[SHIFT * job.stride + c] = beta - centre * out[SCALE * job.stride + c]
@@ -69,23 +75,33 @@ def fitting_kernel(jobs: Any, _: int) -> None:
         out[INVERSE_DEVIATION * job.stride + c] = inverse
 
 
+def prepare_fit(
+    raw: Tensor, channels: int, bias: Tensor | None, norm: nn.BatchNorm2d | None, sums: Tensor | None
+) -> tuple[Tensor, Launch]:
+    """The coefficients that apply `bias` and then `norm` to `raw`, and the launch that fills them in."""
+    stride = raw.shape[1]
+    coefficients = raw.new_zeros(len(_ROWS), stride)
+    shares, count = 0 if sums is None else sums.shape[0], raw.numel() // stride
+    job: tuple = address(coefficients), stride, channels, address(bias), address(sums), shares, count
+    if norm is not None:
+        running: tuple = (
+            norm.running_mean,
+            norm.running_var,
+            norm.num_batches_tracked if norm.training else None,
+        )
+        if norm.training and not norm.track_running_stats:
+            running = None, None, None
+        momentum = norm.momentum if norm.momentum is not None else -1.0 if running[2] is not None else 0.0
+        job += (*map(address, (norm.weight, norm.bias, *running)), momentum, norm.eps)
+    return coefficients, fitting_kernel.prepare(Fitting(*job))
+
+
 def fit(
     raw: Tensor, channels: int, bias: Tensor | None, norm: nn.BatchNorm2d | None, sums: Tensor | None
 ) -> Tensor:
-    """The coefficients that apply `bias` and then `norm` to `raw`. Updates the running statistics."""
-    stride = raw.shape[1]
-    coefficients = raw.new_zeros(len(_ROWS), stride)
-    shares, count = 0 if sums is None else len(sums), raw.numel() // stride
-    job: tuple = address(coefficients), stride, channels, address(bias), address(sums), shares, count
-    if norm is not None:
-        momentum, running = 0.0, (norm.running_mean, norm.running_var)
-        if norm.training and not norm.track_running_stats:
-            running = None, None
-        elif norm.training and norm.num_batches_tracked is not None:
-            batches = norm.num_batches_tracked.add_(1)
-            momentum = 1 / int(batches) if norm.momentum is None else norm.momentum
-        job += (*map(address, (norm.weight, norm.bias, *running)), momentum, norm.eps)
-    fitting_kernel(Fitting(*job))
+    """Those coefficients. In training, also updates the running statistics."""
+    coefficients, launch = prepare_fit(raw, channels, bias, norm, sums)
+    launch.run()
     return coefficients
 
 
@@ -138,8 +154,26 @@ def new_sums(channels: int) -> Tensor:
     return torch.zeros(torch.get_num_threads(), 2, channels, dtype=torch.float64, device="cpu")
 
 
+class Adding(NamedTuple):
+    sums: int
+    shares: int
+    length: int
+    out: int
+
+
+@kernel(Adding)
+def adding_kernel(jobs: Any, _: int) -> None:
+    job = jobs[0]
+    for i in range(job.length):
+        total = 0.0
+        for share in range(job.shares):
+            total += doubles(job.sums)[share * job.length + i]
+        floats(job.out)[i] = total
+
+
 def as_gradient(sums: Tensor) -> Tensor:
     """The threads' sums, added up and shaped as the gradient of a layer's coefficients."""
-    gradient = sums.new_zeros(len(_ROWS), sums.shape[2], dtype=torch.float32)
-    gradient[:2] = sums.sum(0)
+    shares, rows, channels = sums.shape
+    gradient = sums.new_zeros(len(_ROWS), channels, dtype=torch.float32)
+    adding_kernel(Adding(address(sums), shares, rows * channels, address(gradient)))
     return gradient

@@ -8,87 +8,136 @@ from typing import Any, NamedTuple
 
 from resnetkit.kernels import winograd
 from resnetkit.kernels.launch import helper, subroutine
-from resnetkit.kernels.processor import LANES, PANEL
-from resnetkit.kernels.simd import INTEGER, Memory, Value, cases, constant, emitted, integers, loop, select
+from resnetkit.kernels.processor import LANES, LINE, PANEL
+from resnetkit.kernels.simd import (
+    INTEGER,
+    QUAD,
+    Value,
+    cases,
+    constant,
+    emitted,
+    integers,
+    select,
+    walk,
+)
+
+# Inputs that are moved together. For Winograd their nine taps wait on a stage in the first-level cache.
+STAGED = 8
+STAGE_TAP = STAGED * PANEL + LINE
 
 
 class Filters(NamedTuple):
     """Weights [taps, inputs, outputs] by their strides. Going back, inputs and outputs swap roles."""
 
-    winograd: int
+    winograd: int  # 1, or -1 to turn each filter by half a circle, or 0 for a direct scheme
     inputs: int
     outputs: int
     taps: int
     input_stride: int
     output_stride: int
-    tap_offsets: int  # int64 [taps]
+    tap_offsets: int  # int64 [taps], ascending
     packed_tap: int  # floats between taps in a panel, or between Winograd's 36 places
     packed_panel: int  # and between panels
 
 
-def _mover(size: int, transform: winograd.Transform, packing: bool) -> Any:
-    """Moves `size` x `size` taps as one, for one vector of outputs and a few inputs."""
-    places = winograd.WINDOW if size > 1 else 1
+class Part(NamedTuple):
+    """A range of inputs and a range of outputs."""
 
-    def move(
-        f: Any, weights: Value, row: Value, column: Value, packed: Value, outputs: Value, inputs: Value
-    ) -> None:
-        # Lanes past the last output repeat it, and their results go unused.
-        lanes = [
-            select(outputs > n, constant(n, INTEGER), outputs - 1) * f.output_stride for n in range(LANES)
-        ]
-        for adjacent in cases(f.output_stride.equals(1) & (outputs >= LANES)):
-            for i in loop(inputs):
-                first, panel = weights + i * f.input_stride, Memory(packed + i * PANEL)
-                taps = [[Memory(first + y * row + x * column) for x in range(size)] for y in range(size)]
-                offsets = [[(y * places + x) * f.packed_tap for x in range(places)] for y in range(places)]
+    input: int
+    inputs: int
+    output: int
+    outputs: int
+
+
+class Line(NamedTuple):
+    """`length` vectors of outputs, evenly spaced both among the weights and in a panel."""
+
+    weights: int
+    weight_step: int
+    packed: int
+    packed_step: int
+    length: int
+
+
+@emitted
+def _move_line(line: Any, stride: Value, outputs: Value, pack: Value) -> None:
+    """The outputs lie `stride` apart. Lanes past the last one repeat it, and their results go unused."""
+    lanes = [select(outputs > n, constant(n, INTEGER), outputs - 1) * stride for n in range(LANES)]
+    adjacent = stride.equals(1) & (outputs >= LANES)
+    quads = select(line.weight_step.equals(1) & ~adjacent, line.length >> 2, 0)
+    for packing in cases(pack > 0):
+        places = [n * line.packed_step for n in range(QUAD)]
+        for weights, panel in walk(quads, (line.weights, QUAD), (line.packed, QUAD * line.packed_step)):
+            if packing:
+                for place, column in zip(places, weights.gather_columns(lanes), strict=True):
+                    panel[place] = column
+            else:
+                weights.scatter_columns(lanes, [panel[place] for place in places])
+        done = QUAD * quads
+        rest = (
+            (line.weights + done, line.weight_step),
+            (line.packed + done * line.packed_step, line.packed_step),
+        )
+        for whole in cases(adjacent):
+            for weights, panel in walk(line.length - done, *rest):
                 if packing:
-                    given = [[tap[0] if adjacent else tap.gather(lanes) for tap in line] for line in taps]
+                    panel[0] = weights[0] if whole else weights.gather(lanes)
+                elif whole:
+                    weights[0] = panel[0]
                 else:
-                    given = [[panel[offset] for offset in line] for line in offsets]
-                for x, values in enumerate(winograd.both_ways(transform, given)):
-                    for y, value in enumerate(values):
-                        if packing:
-                            panel[offsets[y][x]] = value
-                        elif adjacent:
-                            taps[y][x][0] = value
-                        else:
-                            taps[y][x].scatter(lanes, value)
-
-    return emitted(move)
+                    weights.scatter(lanes, panel[0])
 
 
-_pack_tap, _unpack_tap = _mover(1, winograd.unchanged, True), _mover(1, winograd.unchanged, False)
-_pack_square, _unpack_square = _mover(3, winograd.filter_in, True), _mover(3, winograd.filter_out, False)
+@emitted
+def _transform(stage: Value, step: Value, packed: Value, place: Value, inputs: Value, pack: Value) -> None:
+    """Between 3x3 taps on the stage, `step` apart, and Winograd's 6x6 places in a panel."""
+    size = winograd.WINDOW
+    for packing in cases(pack > 0):
+        for staged, panel in walk(inputs, (stage, PANEL), (packed, PANEL)):
+            taps = [[(staged, (3 * y + x) * step) for x in range(3)] for y in range(3)]
+            rows = [panel.at(size * y * place) for y in range(size)]
+            places = [[(row, x * place) for x in range(size)] for row in rows]
+            given, made = (taps, places) if packing else (places, taps)
+            transform = winograd.filter_in if packing else winograd.filter_out
+            columns = ([memory[index] for memory, index in column] for column in zip(*given, strict=True))
+            for row, values in zip(made, winograd.both_ways(transform, columns), strict=True):
+                for (memory, index), value in zip(row, values, strict=True):
+                    memory[index] = value
 
 
 @subroutine
-def _move_inputs(f: Filters, weights: int, packed: int, outputs: int, inputs: int, pack: bool) -> None:
+def _move_vector(
+    f: Filters, weights: int, packed: int, stage: int, outputs: int, inputs: int, pack: bool
+) -> None:
+    """All taps of a few inputs, for one vector of outputs."""
     offsets = integers(f.tap_offsets)
-    if f.winograd:
-        row, column = offsets[3] - offsets[0], offsets[1] - offsets[0]
-        if pack:
-            _pack_square(f, weights + offsets[0], row, column, packed, outputs, inputs)
+    taps, tap_step = (stage, STAGE_TAP) if f.winograd else (packed, f.packed_tap)
+    corner, step = stage + 4 * STAGE_TAP * (1 - f.winograd), f.winograd * STAGE_TAP
+    if f.winograd and not pack:
+        _transform(corner, step, packed, f.packed_tap, inputs, pack)
+    along_taps = f.taps >= QUAD and offsets[f.taps - 1] - offsets[0] == f.taps - 1
+    for n in range(inputs if along_taps else f.taps):
+        if along_taps:
+            line = Line(weights + offsets[0] + n * f.input_stride, 1, taps + n * PANEL, tap_step, f.taps)
         else:
-            _unpack_square(f, weights + offsets[0], row, column, packed, outputs, inputs)
-        return
-    for tap in range(f.taps):
-        if pack:
-            _pack_tap(f, weights + offsets[tap], 0, 0, packed + tap * f.packed_tap, outputs, inputs)
-        else:
-            _unpack_tap(f, weights + offsets[tap], 0, 0, packed + tap * f.packed_tap, outputs, inputs)
+            line = Line(weights + offsets[n], f.input_stride, taps + n * tap_step, PANEL, inputs)
+        _move_line(line, f.output_stride, outputs, pack)
+    if f.winograd and pack:
+        _transform(corner, step, packed, f.packed_tap, inputs, pack)
 
 
 @helper
-def move_filters(f: Filters, weight: int, packed: int, first: int, count: int, pack: bool) -> None:
-    """Pack outputs `first` to `first + count` of the weights, or unpack their gradient.
+def move_filters(f: Filters, weight: int, part: Part, packed: int, stage: int, pack: bool) -> None:
+    """Pack a part of the weights, or unpack its gradient.
 
     The weights come from far away, so they are walked in about the order they lie in memory.
     """
-    span, step = (PANEL, 64) if f.output_stride > f.input_stride else (count, 8)
-    for start in range(0, count, span):
-        for i in range(0, f.inputs, step):
-            for j in range(start, min(start + span, count), LANES):
-                at = weight + i * f.input_stride + (first + j) * f.output_stride
+    by_outputs = f.output_stride > f.input_stride
+    span = PANEL if by_outputs else part.outputs
+    step = 16 * STAGED if by_outputs and not f.winograd else STAGED
+    for start in range(0, part.outputs, span):
+        for i in range(0, part.inputs, step):
+            for j in range(start, min(start + span, part.outputs), LANES):
+                at = weight + (part.input + i) * f.input_stride + (part.output + j) * f.output_stride
                 to = packed + j // PANEL * f.packed_panel + i * PANEL + j % PANEL
-                _move_inputs(f, at, to, f.outputs - first - j, min(step, f.inputs - i), pack)
+                _move_vector(f, at, to, stage, f.outputs - part.output - j, min(step, part.inputs - i), pack)

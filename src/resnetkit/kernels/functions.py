@@ -18,7 +18,7 @@ from resnetkit.kernels import batch_norm
 from resnetkit.kernels.batch_norm import CENTRE, SCALE, SHIFT, row
 from resnetkit.kernels.convolution import NO_SOURCE, convolve
 from resnetkit.kernels.launch import address
-from resnetkit.kernels.maps import Sink, Source
+from resnetkit.kernels.maps import Kind, Sink, Source
 from resnetkit.kernels.memory import new_map
 from resnetkit.kernels.passes import read_into, write_from
 from resnetkit.kernels.planning import Shape, plan
@@ -49,14 +49,17 @@ def _refuse_double_backward() -> None:
 def _source(
     data: Tensor, scale: int, shift: int, other: Tensor | None, centre: int, slope: int, relu: bool
 ) -> Source:
+    """`data` is channels-last, or else a view whose pixels overlap."""
     _, channels, height, width = data.shape
-    strides = width * channels, channels
+    strides: tuple[int, ...] = width * channels, channels
+    if not data.is_contiguous(memory_format=torch.channels_last):
+        strides = data.stride()[2:]
     return Source(address(data), scale, shift, address(other), centre, slope, relu, height, width, *strides)
 
 
-def _sink(data: Tensor | None, like: Tensor, sums: Tensor | None, *backward: int) -> Sink:
+def new_sink(data: Tensor | None, like: Tensor, sums: Tensor | None, *steps: int) -> Sink:
     _, channels, height, width = like.shape
-    return Sink(address(data), height, width, channels, address(sums), *backward)
+    return Sink(address(data), height, width, channels, address(sums), *steps)
 
 
 class Input(NamedTuple):
@@ -84,7 +87,9 @@ class Input(NamedTuple):
         centred = (0, 0)
         if sums is not None and self.coefficients is not None:
             centred = address(self.raw), row(self.coefficients, CENTRE)
-        return _sink(out, self.raw, sums, True, address(extra), gate.data, gate.scale, gate.shift, *centred)
+        return new_sink(
+            out, self.raw, sums, Kind.GRADIENT, address(extra), gate.scale, gate.shift, 0, gate.data, *centred
+        )
 
 
 def _input_gradients(ctx: Any, gradient: Tensor | None, sums: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -108,6 +113,10 @@ def _wanted(needs: tuple[bool, ...], *gradients: Tensor | None) -> list[Tensor |
     return [gradient if needed else None for needed, gradient in zip(needs, gradients, strict=False)]
 
 
+def new_output(shape: Shape) -> Tensor:
+    return new_map(shape.images, round_up(shape.outputs), shape.rows.outputs, shape.columns.outputs)
+
+
 class Convolve(Function):
     """Reads an `Input` and makes a pair. With `keep`, also returns the input as a finished map."""
 
@@ -129,10 +138,10 @@ class Convolve(Function):
         given = Input(raw, coefficients, residual, relu)
         if keep:
             given = Input(raw, coefficients, None, relu, given.compute())
-        out = new_map(shape.images, round_up(shape.outputs), shape.rows.outputs, shape.columns.outputs)
+        out = new_output(shape)
         sums = batch_norm.new_sums(out.shape[1]) if batch_norm.uses_batch(norm) else None
         forward = plan(shape, weight.stride(), False, torch.get_num_threads())
-        convolve(forward, given.source(), weight, _sink(out, out, sums))
+        convolve(forward, given.source(), weight, new_sink(out, out, sums))
         fitted = (
             None if norm is None and bias is None else batch_norm.fit(out, shape.outputs, bias, norm, sums)
         )
@@ -175,7 +184,7 @@ class Convolve(Function):
             )
         elif needs[4]:
             forward = plan(ctx.shape, weight.stride(), False, threads)
-            for_weight = convolve(forward, given.source(), weight, _sink(None, gradient, None), source)
+            for_weight = convolve(forward, given.source(), weight, new_sink(None, gradient, None), source)
         for_parameters = _wanted(
             needs[4:8] if used else (False,) * 4, for_weight, found.bias, found.gamma, found.beta
         )
@@ -192,7 +201,7 @@ class Normalise(Function):
         sums = None
         if batch_norm.uses_batch(norm):
             sums = batch_norm.new_sums(raw.shape[1])
-            write_from(raw, _sink(None, raw, sums))
+            write_from(raw, new_sink(None, raw, sums))
         fitted = batch_norm.fit(raw, norm.num_features, None, norm, sums)
         ctx.save_for_backward(None if sums is None else raw, fitted)
         ctx.channels = norm.num_features

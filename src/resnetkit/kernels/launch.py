@@ -11,11 +11,11 @@ import os
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import platformdirs
@@ -30,7 +30,6 @@ subroutine = partial(numba.njit, error_model="numpy", no_cpython_wrapper=True, n
 helper = partial(subroutine, forceinline=True)
 
 _compiling = threading.RLock()
-_workqueue = threading.Lock()
 
 
 def address(tensor: torch.Tensor | None) -> int:
@@ -38,7 +37,7 @@ def address(tensor: torch.Tensor | None) -> int:
 
 
 @helper
-def part(count: int, shares: int, share: int) -> tuple[int, int]:
+def portion(count: int, shares: int, share: int) -> tuple[int, int]:
     """The start and end of one of `shares` nearly equal parts of `range(count)`."""
     return count * share // shares, count * (share + 1) // shares
 
@@ -48,7 +47,7 @@ class Kernel:
 
     def __init__(self, job_type: type, function: Callable[..., None]) -> None:
         self.job_type, self.function = job_type, function
-        self.layout = struct.Struct(_layout(job_type))
+        self.layout = struct.Struct("".join("d" if kind is float else "q" for _, kind in _fields(job_type)))
         self.compiled: Any = None
         self.launches = 0
 
@@ -57,21 +56,44 @@ class Kernel:
             if self.compiled is None:
                 signature = types.void(types.CPointer(_numba_type(self.job_type)), types.intp)
                 self.compiled = numba.cfunc(signature, cache=kept, error_model="numpy")(self.function)
-                self.alone = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t)(self.compiled.address)
+                self.alone = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_ssize_t)(self.compiled.address)
 
-    def __call__(self, job: tuple, shares: int = 1) -> None:
+    def prepare(self, job: tuple, shares: int = 1) -> "Launch":
         if self.compiled is None:
             self.compile()
-        self.launches += 1
-        packed = ctypes.create_string_buffer(self.layout.size)
-        self.layout.pack_into(packed, 0, *_flatten(job))
+        numbers: list[float] = []
+        for field in job:
+            numbers += field if isinstance(field, tuple) else (field,)
+        return Launch(self, self.layout.pack(*numbers), shares)
+
+    def __call__(self, job: tuple, shares: int = 1) -> None:
+        self.prepare(job, shares).run()
+
+    def place(self, path: str) -> int:
+        """Where a field such as "source.data" lies in a packed job."""
+        return 8 * [name for name, _ in _fields(self.job_type)].index(path)
+
+
+class Launch(NamedTuple):
+    """A packed job, which may run any number of times."""
+
+    kernel: Kernel
+    job: bytes
+    shares: int
+
+    def run(self) -> None:
+        kernel, job, shares = self
+        kernel.launches += 1
         if shares == 1:  # Touches no thread pool, so it also works in a forked child.
-            self.alone(packed, 0)
-            return
-        spread, guard = thread_pool()
-        with guard:
-            threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
-            spread(self.compiled.address, ctypes.addressof(packed), shares, threads)
+            kernel.alone(job, 0)
+        else:
+            thread_pool()(kernel.compiled.address, job, shares)
+
+    def changed(self, places: Sequence[int], *integers: int) -> "Launch":
+        job = bytearray(self.job)
+        for place, integer in zip(places, integers, strict=True):
+            struct.pack_into("q", job, place, integer)
+        return Launch(self.kernel, bytes(job), self.shares)
 
 
 def kernel(job_type: type) -> Callable[[Callable[..., None]], Kernel]:
@@ -84,24 +106,30 @@ def _spread(function: int, job: int, shares: int) -> None:
 
 
 @cache
-def thread_pool() -> tuple[Callable[..., None], Any]:
-    """The one parallel loop, and what to hold while in it: `workqueue` takes one caller at a time."""
+def thread_pool() -> Callable[[int, bytes, int], None]:
+    """The one parallel loop: over the shares of a compiled kernel's job."""
     if "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
         numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # OpenMP is PyTorch's pool.
     threads = torch.get_num_threads()
     with _caching() as kept:
-        loop = numba.njit("void(intp, intp, intp)", parallel=True, nogil=True, cache=kept)(_spread)
+        compiled = numba.cfunc("void(intp, intp, intp)", parallel=True, cache=kept)(_spread)
+    loop = ctypes.CFUNCTYPE(None, ctypes.c_ssize_t, ctypes.c_char_p, ctypes.c_ssize_t)(compiled.address)
     numba.get_num_threads()  # Starts the pool, which resets OpenMP's thread count.
     torch.set_num_threads(threads)
     chosen = threading.local()
+    turn = (
+        threading.Lock() if numba.threading_layer() == "workqueue" else nullcontext()
+    )  # one caller at a time
 
-    def spread(function: int, job: int, shares: int, threads: int) -> None:
-        if getattr(chosen, "threads", 0) != threads:
-            numba.set_num_threads(threads)
-            chosen.threads = threads
-        loop(function, job, shares)
+    def spread(function: int, job: bytes, shares: int) -> None:
+        with turn:
+            if getattr(chosen, "threads", 0) != torch.get_num_threads():
+                chosen.threads = torch.get_num_threads()
+                numba.set_num_threads(min(chosen.threads, numba.config.NUMBA_NUM_THREADS))
+            loop(function, job, shares)
 
-    return spread, _workqueue if numba.threading_layer() == "workqueue" else nullcontext()
+    spread.compiled = compiled  # type: ignore[attr-defined]  # The machine code lives as long as this does.
+    return spread
 
 
 @cache
@@ -134,15 +162,9 @@ def _numba_type(kind: type) -> types.Type:
     return types.BaseTuple.from_types([_numba_type(field) for field in kind.__annotations__.values()], kind)
 
 
-def _layout(kind: type) -> str:
-    return {int: "q", float: "d"}.get(kind) or "".join(map(_layout, kind.__annotations__.values()))
-
-
-def _flatten(job: tuple) -> list[float]:
-    numbers: list[float] = []
-    for field in job:
-        if isinstance(field, tuple):
-            numbers.extend(field)
+def _fields(kind: type, prefix: str = "") -> Iterator[tuple[str, type]]:
+    for name, field in kind.__annotations__.items():
+        if field in (int, float):
+            yield prefix + name, field
         else:
-            numbers.append(field)
-    return numbers
+            yield from _fields(field, f"{prefix}{name}.")

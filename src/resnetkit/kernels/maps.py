@@ -6,7 +6,8 @@ Maps are channels-last, with channels in whole vectors. They are read and writte
 along a row, so that a run's cache lines are still there for its next vector of channels.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 from resnetkit.kernels import winograd
@@ -50,26 +51,32 @@ class Source(NamedTuple):
     pixel: int  # and from one pixel to the next
 
 
+class Kind(IntEnum):
+    """What a sink does with a result before it stores it."""
+
+    # Nothing. `sums` gets each channel's sum and sum of squares.
+    RAW = 0
+    # `relu?(result * scale + shift + extra)`: for when batch norm's coefficients are known beforehand.
+    FINISHED = 1
+    # Adds `extra`, and zeroes it where `gate * scale + shift` is not positive: where the ReLU was shut.
+    # `sums` gets its sum and the sum of its products with `raw - centre`, which batch norm's gradient needs.
+    GRADIENT = 2
+
+
 class Sink(NamedTuple):
-    """Where a result goes. Any address may be 0, to leave that step out.
-
-    A map is stored in `data`, and `sums` gets each channel's sum and sum of squares.
-
-    A gradient, marked by `backward`, first has `extra` added, and is zeroed where
-    `gate * gate_scale + gate_shift` is not positive: where the ReLU was shut. Then `sums` gets its
-    sum and the sum of its products with `raw - centre`, which batch norm's gradient needs.
-    """
+    """Where a result goes. The address of a map or of the sums may be 0, to leave that step out."""
 
     data: int
     height: int
     width: int
     channels: int
     sums: int = 0  # float64 [shares, 2, channels]
-    backward: int = 0
+    kind: int = Kind.RAW
     extra: int = 0
+    scale: int = 0
+    shift: int = 0
+    relu: int = 0
     gate: int = 0
-    gate_scale: int = 0
-    gate_shift: int = 0
     raw: int = 0
     centre: int = 0
 
@@ -94,25 +101,44 @@ class Strip(NamedTuple):
     pixel: int
 
 
-def _rows(height: Value, run: Any, count: int) -> list[tuple[Value, Value]]:
-    """For the rows from the run's down: the nearest line of the map, and whether it is that row."""
-    rows = [run.top + row for row in range(count)]
-    nearest = [select(y < height, select(y > 0, y, 0), height - 1) for y in rows]
-    return [(run.image * height + near, near.equals(y)) for y, near in zip(rows, nearest, strict=True)]
+def _rows(height: Value, row: Value, run: Any, count: int) -> tuple[Value, list[Value], list[Value]]:
+    """For the rows from the run's down, with the map's nearest row in place of one outside it.
+
+    Gives the offset of the first, each one's offset from that, and whether each is inside.
+    """
+    wanted = [run.top + n for n in range(count)]
+    nearest = [select(y < height, select(y > 0, y, 0), height - 1) for y in wanted]
+    inside = [near.equals(y) for y, near in zip(wanted, nearest, strict=True)]
+    return (run.image * height + nearest[0]) * row, [(near - nearest[0]) * row for near in nearest], inside
 
 
-def _source_channels(source: Any, channel: Value, with_other: bool) -> Callable[[Value], Value]:
-    """Load one vector of channels' coefficients, and return a reader of those channels."""
-    scale, shift = Memory(source.scale)[channel], Memory(source.shift)[channel]
+def _floor(relu: Value) -> Value:
+    return select(relu > 0, constant(0.0), float("-inf"))
+
+
+def _at_least(floor: Value, value: Value) -> Value:
+    return select(value < floor, floor, value)  # In this order a NaN stays one.
+
+
+def _column(address: Value, rows: Sequence[Value]) -> list[Value]:
+    memory = Memory(address)
+    return [memory[row] for row in rows]
+
+
+def _source_channels(
+    source: Any, channel: Value, with_other: bool
+) -> Callable[[Value, list[Value]], list[Value]]:
+    """Load one vector of channels' coefficients, and return a reader of a column of those channels."""
+    scale, shift, floor = Memory(source.scale)[channel], Memory(source.shift)[channel], _floor(source.relu)
     if with_other:
         centre, slope = Memory(source.centre)[channel], Memory(source.slope)[channel]
-    floor = select(source.relu > 0, constant(0.0), float("-inf"))
 
-    def read(at: Value) -> Value:
-        value = multiply_add(Memory(source.data)[at], scale, shift)
+    def read(at: Value, rows: list[Value]) -> list[Value]:
+        values = [multiply_add(value, scale, shift) for value in _column(source.data + at, rows)]
         if with_other:
-            value = multiply_add(Memory(source.other)[at] - centre, slope, value)
-        return select(value < floor, floor, value)  # In this order a NaN stays one.
+            others = _column(source.other + at, rows)
+            values = [multiply_add(o - centre, slope, v) for o, v in zip(others, values, strict=True)]
+        return [_at_least(floor, value) for value in values]
 
     return read
 
@@ -120,37 +146,42 @@ def _source_channels(source: Any, channel: Value, with_other: bool) -> Callable[
 def _reader(size: int, transform: winograd.Transform) -> Any:
     def read_run(source: Any, run: Any, strip: Any) -> None:
         """Read `size` rows of the run, transform each column, and store it in the strip."""
-        rows = [(line * source.row, inside) for line, inside in _rows(source.height, run, size)]
+        first, rows, inside = _rows(source.height, source.row, run, size)
         for with_other in cases(source.other > 0):
             for k in loop(run.channels, LANES):
                 read = _source_channels(source, run.channel + k, with_other)
                 for pixel in loop(run.pixels):
-                    x = run.left + pixel * run.step
-                    at = x * source.pixel + run.channel + k
+                    x, target = run.left + pixel * run.step, Memory(strip.data + pixel * strip.pixel + k)
                     for present in cases((x >= 0) & (x < source.width)):
                         if present:
-                            column = transform([masked(read(row + at), inside) for row, inside in rows])
+                            values = read(first + x * source.pixel + run.channel + k, rows)
+                            column = transform(list(map(masked, values, inside)))
                         else:
                             column = [constant(0.0)] * len(transform([0.0] * size))
                         for i, value in enumerate(column):
-                            Memory(strip.data)[i * strip.row + pixel * strip.pixel + k] = value
+                            target[i * strip.row] = value
 
     return emitted(read_run)
 
 
-def _backward_through_relu(
-    sink: Any, channel: Value, places: list[Value], values: winograd.Row
+def _finished(
+    sink: Any, channel: Value, at: Value, rows: list[Value], values: winograd.Row, kind: Kind
 ) -> list[Value]:
-    gradients = [Variable(value) for value in values]
+    """Everything that a sink does to a column before it sums and stores it."""
+    scale, shift = Memory(sink.scale), Memory(sink.shift)
+    if kind is Kind.FINISHED:
+        values = [multiply_add(value, scale[channel], shift[channel]) for value in values]
+    results = [Variable(value) for value in values]
     with when(sink.extra > 0):
-        for at, gradient in zip(places, gradients, strict=True):
-            gradient.value += Memory(sink.extra)[at]
+        for extra, result in zip(_column(sink.extra + at, rows), results, strict=True):
+            result.value += extra
+    if kind is Kind.FINISHED:
+        return [_at_least(_floor(sink.relu), result.value) for result in results]
     with when(sink.gate > 0):
-        scale, shift = Memory(sink.gate_scale)[channel], Memory(sink.gate_shift)[channel]
-        for at, gradient in zip(places, gradients, strict=True):
-            shut = multiply_add(Memory(sink.gate)[at], scale, shift) <= 0.0
-            gradient.value = select(~shut, gradient.value, 0.0)
-    return [gradient.value for gradient in gradients]
+        for gate, result in zip(_column(sink.gate + at, rows), results, strict=True):
+            shut = multiply_add(gate, scale[channel], shift[channel]) <= 0.0
+            result.value = select(~shut, result.value, 0.0)
+    return [result.value for result in results]
 
 
 class _Sums:
@@ -165,7 +196,7 @@ class _Sums:
         self.total, self.products, self.first = (Variable(constant(0.0)) for _ in range(3))
         self.count = Variable(constant(0, INTEGER))
 
-    def add(self, places: list[Value], values: winograd.Row, inside: list[Value]) -> None:
+    def add(self, at: Value, rows: list[Value], values: winograd.Row, inside: list[Value]) -> None:
         if not self.backward:
             with when(self.count.value.equals(0)):
                 self.first.value = values[0]
@@ -173,7 +204,8 @@ class _Sums:
             values = [value - self.first.value for value in values]
         factors = values = list(map(masked, values, inside))
         if self.backward:
-            factors = [Memory(self.sink.raw)[at] - Memory(self.sink.centre)[self.channel] for at in places]
+            centre = Memory(self.sink.centre)[self.channel]
+            factors = [raw - centre for raw in _column(self.sink.raw + at, rows)]
         products = [value * factor for value, factor in zip(values, factors, strict=True)]
         self.total.value += sum(values[1:], values[0])
         self.products.value += sum(products[1:], products[0])
@@ -191,26 +223,36 @@ class _Sums:
 
 def _writer(size: int, transform: winograd.Transform) -> Any:
     def write_run(sink: Any, run: Any, strip: Any, share: Value) -> None:
-        """Transform each of the strip's columns of `size`, and hand the results to the sink."""
-        lines, inside = zip(*_rows(sink.height, run, len(transform([0.0] * size))), strict=True)
-        for backward in cases(sink.backward > 0):
-            for k in loop(run.channels, LANES):
-                channel = run.channel + k
-                sums = _Sums(sink, channel, backward)
-                for pixel in loop(run.pixels):
-                    x, at = run.left + pixel * run.step, pixel * strip.pixel + k
-                    with when(x < sink.width):
-                        places = [(line * sink.width + x) * sink.channels + channel for line in lines]
-                        values = transform([Memory(strip.data)[i * strip.row + at] for i in range(size)])
-                        if backward:
-                            values = _backward_through_relu(sink, channel, places, values)
-                        with when(sink.sums > 0):
-                            sums.add(places, values, list(inside))
+        """Transform each of the strip's columns of `size`, and hand the results to the sink.
+
+        The run ends within the map.
+        """
+        first, rows, inside = _rows(
+            sink.height, sink.width * sink.channels, run, len(transform([0.0] * size))
+        )
+        for kind in Kind:
+            with when(sink.kind.equals(int(kind))):
+                for k in loop(run.channels, LANES):
+                    channel = run.channel + k
+                    sums = _Sums(sink, channel, kind is Kind.GRADIENT)
+                    for pixel in loop(run.pixels):
+                        at = first + (run.left + pixel * run.step) * sink.channels + channel
+                        column = _column(
+                            strip.data + pixel * strip.pixel + k, [i * strip.row for i in range(size)]
+                        )
+                        values = transform(column)
+                        if kind is not Kind.RAW:
+                            values = _finished(sink, channel, at, rows, values, kind)
+                        if kind is not Kind.FINISHED:
+                            with when(sink.sums > 0):
+                                sums.add(at, rows, values, inside)
                         with when(sink.data > 0):  # Rows past the edge land on the last, which comes after.
-                            for place, value in reversed(list(zip(places, values, strict=True))):
-                                Memory(sink.data)[place] = value
-                with when(sink.sums > 0):
-                    sums.store(share)
+                            target = Memory(sink.data + at)
+                            for row, value in reversed(list(zip(rows, values, strict=True))):
+                                target[row] = value
+                    if kind is not Kind.FINISHED:
+                        with when(sink.sums > 0):
+                            sums.store(share)
 
     return emitted(write_run)
 

@@ -35,6 +35,6 @@ def new_map(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
 
 def scratch_memory(floats: int) -> torch.Tensor:
     """Memory that the calling thread reuses from layer to layer, so that it stays in the caches."""
-    if not hasattr(_local, "scratch") or len(_local.scratch) < floats:
+    if not hasattr(_local, "scratch") or _local.scratch.numel() < floats:
         _local.scratch = _on_huge_pages(torch.empty(floats, dtype=torch.float32, device="cpu")).zero_()
     return _local.scratch

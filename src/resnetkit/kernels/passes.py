@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from resnetkit.kernels.launch import address, kernel, part
+from resnetkit.kernels.launch import address, kernel, portion
 from resnetkit.kernels.maps import Run, Sink, Source, Strip, read_pixels, write_pixels
 from resnetkit.kernels.processor import RUN
 
@@ -27,7 +27,7 @@ class Reading(NamedTuple):
 def reading_kernel(jobs: Any, share: int) -> None:
     source, out, lines, shares = jobs[0]
     longest = max(RUN // source.pixel, 4)
-    first, end = part(lines, shares, share)
+    first, end = portion(lines, shares, share)
     for line in range(first, end):
         image, y = divmod(line, source.height)
         for x in range(0, source.width, longest):
@@ -53,7 +53,7 @@ class Writing(NamedTuple):
 def writing_kernel(jobs: Any, share: int) -> None:
     sink, data, lines, shares = jobs[0]
     longest = max(RUN // sink.channels, 4)
-    first, end = part(lines, shares, share)
+    first, end = portion(lines, shares, share)
     for line in range(first, end):
         image, y = divmod(line, sink.height)
         for x in range(0, sink.width, longest):

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import torch
 
-from resnetkit.kernels.filters import Filters
+from resnetkit.kernels.filters import STAGE_TAP, Filters
 from resnetkit.kernels.launch import address
 from resnetkit.kernels.processor import CACHE, LANES, LINE, PANEL, ROWS, RUN, round_up
 from resnetkit.kernels.schemes import Axis, Extent, Scheme, schemes
+from resnetkit.kernels.streams import TABLE_FLOATS
 from resnetkit.kernels.winograd import TILE, WINDOW
 
 # A panel of weights this deep fills half of a 32 KiB first-level cache.
@@ -37,7 +38,8 @@ class Layout(NamedTuple):
     groups: int  # The tiles are shared among this many threads,
     splits: int  # and for each group the output channels among this many.
     block: int  # tiles that are transformed and multiplied together
-    span: int  # output channels whose weights are packed together
+    span: int  # output channels whose weights are packed together,
+    reach: int  # and input channels: all of them, unless a thread has only one block
     window_tile: int
     window_place: int
     result_tile: int
@@ -47,7 +49,9 @@ class Layout(NamedTuple):
     strip_row: int
     results: int  # where each part of the scratch begins; the windows come first
     packed: int
-    packed_size: int  # The weights' gradient follows them.
+    gradient: int
+    cleared: int  # floats of the gradient that must start as zeros, because products share taps
+    stage: int
     strip: int
     streams: int
     scratch: int
@@ -62,6 +66,10 @@ class Plan(NamedTuple):
     layout: Layout
     tables: tuple[torch.Tensor, ...]  # kept alive for the addresses above
 
+    @property
+    def scratch(self) -> int:
+        return self.layout.groups * self.layout.splits * self.layout.scratch
+
 
 class _Option(NamedTuple):
     cycles: float
@@ -70,6 +78,7 @@ class _Option(NamedTuple):
     splits: int
     block: int
     span: int
+    reach: int
 
 
 @lru_cache(maxsize=4096)
@@ -77,7 +86,7 @@ def plan(shape: Shape, strides: tuple[int, ...], backward: bool, threads: int) -
     """`strides` are the weights'. Going `backward`, the kernel's inputs are the layer's outputs."""
     inputs, outputs = (shape.outputs, shape.inputs) if backward else (shape.inputs, shape.outputs)
     options = [
-        _option(scheme, shape.images, inputs, round_up(outputs), groups, splits)
+        _option(scheme, shape.images, inputs, round_up(outputs), groups, splits, backward)
         for scheme in schemes(shape.rows, shape.columns, backward)
         for splits in range(1, min(threads, -(-outputs // PANEL)) + 1)
         for groups in {1, min(threads // splits, shape.images * scheme.rows.tiles * scheme.columns.tiles)}
@@ -86,10 +95,10 @@ def plan(shape: Shape, strides: tuple[int, ...], backward: bool, threads: int) -
     scheme = best.scheme
 
     offsets = _table([row * strides[2] + column * strides[3] for row, column in scheme.taps])
-    packed_tap = _spread(inputs * PANEL) if scheme.winograd else inputs * PANEL
+    packed_tap = _spread(best.reach * PANEL) if scheme.winograd else best.reach * PANEL
     channel_strides = (strides[0], strides[1]) if backward else (strides[1], strides[0])
     filters = Filters(
-        scheme.winograd,
+        scheme.winograd * (-1 if backward else 1),
         inputs,
         outputs,
         len(scheme.taps),
@@ -104,7 +113,9 @@ def plan(shape: Shape, strides: tuple[int, ...], backward: bool, threads: int) -
     return Plan(scheme.rows, scheme.columns, filters, layout, (offsets, products))
 
 
-def _option(scheme: Scheme, images: int, inputs: int, outputs: int, groups: int, splits: int) -> _Option:
+def _option(
+    scheme: Scheme, images: int, inputs: int, outputs: int, groups: int, splits: int, backward: bool
+) -> _Option:
     """Block sizes for one way to share the work, and a rough count of the slowest thread's cycles."""
     tiles = -(-images * scheme.rows.tiles * scheme.columns.tiles // groups)
     width = round_up(-(-outputs // splits), PANEL) if splits > 1 else outputs
@@ -112,11 +123,16 @@ def _option(scheme: Scheme, images: int, inputs: int, outputs: int, groups: int,
 
     # With few tiles, all windows are transformed once and the weights pass by a few panels at a time.
     # With many, the weights stay packed and the tiles pass by in blocks.
-    stationary = tiles * window <= WINDOWS_LIMIT and tiles < 2 * width
+    stationary = tiles * window <= WINDOWS_LIMIT and 2 * tiles < width
     widest = PACKED_LIMIT // weights
     span = _even_part(
         width, min(widest, max(CACHE // 4 // weights, 4 * PANEL)) if stationary else widest, PANEL
     )
+    reach = inputs
+    if stationary and tiles <= FEWEST_TILES and weights * span > CACHE // 4:
+        # Packing is most of the work, so each part is used before it leaves the cache.
+        span = _even_part(width, (4 if backward else 1) * PANEL, PANEL)
+        reach = min(_even_part(inputs, min(CACHE // 4 // (scheme.packed_taps * span), DEPTH), LINE), inputs)
     # A block gets a small part of the cache: the weights and the maps that stream by need the rest.
     fitting = CACHE // 8 // (window + scheme.places_out * span)
     fewest = FEWEST_TILES * (2 if weights * span > 2 * CACHE else 1)
@@ -126,9 +142,11 @@ def _option(scheme: Scheme, images: int, inputs: int, outputs: int, groups: int,
     reading = tiles * window * (1 if stationary else -(-width // span))
     writing = tiles * scheme.places_out * width
     multiplying = max(tiles, 4) * len(scheme.links) * (inputs + 4) * width / 2
-    packing = (LANES * len(scheme.taps) + 3 * scheme.packed_taps) * inputs * width
+    packing = (3 * len(scheme.taps) + 2 * scheme.packed_taps * scheme.winograd) * inputs * width
     cycles = (moving * (reading + writing) + multiplying + packing) / LANES
-    return _Option(cycles + WORTH_A_THREAD * (groups * splits > 1), scheme, groups, splits, block, span)
+    return _Option(
+        cycles + WORTH_A_THREAD * (groups * splits > 1), scheme, groups, splits, block, span, reach
+    )
 
 
 def _layout(option: _Option, images: int, filters: Filters) -> Layout:
@@ -147,14 +165,19 @@ def _layout(option: _Option, images: int, filters: Filters) -> Layout:
     widths = round_up(filters.inputs), option.span
     runs = [max(RUN // (TILE * width), 1) if scheme.winograd else max(RUN // width, 8) for width in widths]
     strip_row = _spread(max((TILE * run + 2) * width for run, width in zip(runs, widths, strict=True)))
-    strip = packed + 2 * packed_size
+    tiles = images * scheme.rows.tiles * scheme.columns.tiles
+    # With one block, the gradient is unpacked before the weights are packed.
+    gradient = packed + packed_size * (block * option.groups < tiles)
+    stage = gradient + packed_size
+    strip = stage + 9 * STAGE_TAP * scheme.winograd
     streams = strip + WINDOW * strip_row * scheme.winograd
     return Layout(
-        images * scheme.rows.tiles * scheme.columns.tiles,
+        tiles,
         option.groups,
         option.splits,
         block,
         option.span,
+        option.reach,
         window_tile,
         window_place,
         result_tile,
@@ -164,10 +187,12 @@ def _layout(option: _Option, images: int, filters: Filters) -> Layout:
         strip_row=strip_row,
         results=windows,
         packed=packed,
-        packed_size=packed_size,
+        gradient=gradient,
+        cleared=packed_size * (len(scheme.links) > scheme.packed_taps),
+        stage=stage,
         strip=strip,
         streams=streams,
-        scratch=streams + 4 * LINE,
+        scratch=streams + round_up(TABLE_FLOATS, LINE),
         products=0,
         product_count=0,
     )
@@ -183,9 +208,9 @@ def _products(scheme: Scheme, filters: Filters, layout: Layout) -> list[list[int
             weights - joined[-1][3] * PANEL,
             link.result,
         ]:
-            joined[-1][3] += filters.inputs
+            joined[-1][3] += layout.reach
         else:
-            joined.append([window, weights, link.result, filters.inputs])
+            joined.append([window, weights, link.result, layout.reach])
 
     products: list[list[int]] = []
     unwritten = set(range(scheme.places_out))

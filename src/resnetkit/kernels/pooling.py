@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from resnetkit.kernels.launch import address, helper, kernel, part
+from resnetkit.kernels.launch import address, helper, kernel, portion
 from resnetkit.kernels.passes import shares_for
 from resnetkit.kernels.processor import LANES
 from resnetkit.kernels.schemes import Extent
@@ -83,9 +83,9 @@ def _clip(extent: Extent, index: int) -> tuple[int, int, int]:
 def pooling_kernel(jobs: Any, share: int) -> None:
     job = jobs[0]
     row = job.columns.size * job.channels
-    first, end = part(job.planes * job.height, job.shares, share)
+    first, end = portion(job.planes * job.height, job.shares, share)
     if job.backward:  # Windows overlap, so a thread takes whole images.
-        first, end = part(job.planes, job.shares, share)
+        first, end = portion(job.planes, job.shares, share)
         first, end = first * job.height, end * job.height
     cleared = first // job.height * job.rows.size * row
     for line in range(first, end):

@@ -72,7 +72,7 @@ def schemes(rows: Extent, columns: Extent, backward: bool) -> list[Scheme]:
         taps = list(product(range(3), range(3)))
         links = [Link(place, place, place) for place in range(WINDOW**2)]
         axes = _winograd(rows, backward), _winograd(columns, backward)
-        found.append(Scheme(True, *axes, taps[::-1] if backward else taps, links))
+        found.append(Scheme(True, *axes, taps, links))
     return [scheme for scheme in found if scheme.links]
 
 

@@ -6,7 +6,7 @@ while `loop`, `when` and `cases` become loops and branches in the machine code.
 """
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -21,6 +21,7 @@ INTEGER, INDEX, FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
 VECTOR = ir.VectorType(FLOAT, LANES)
 DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 BYTES = ir.VectorType(ir.IntType(8), LANES)
+QUAD = 4  # Every processor shuffles fastest within groups of four floats.
 
 # Numba compiles under one global lock, so one builder is current at a time.
 builder: Any = None
@@ -57,10 +58,11 @@ class Value:
     __mul__ = __rmul__ = _arithmetic("mul")
     __sub__, __rsub__ = _arithmetic("sub"), _arithmetic("sub", swapped=True)
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    __rshift__ = _arithmetic("ashr")
     equals = _comparison("==")
 
-    def __and__(self, other: "Value") -> "Value":
-        return Value(builder.and_(self.ir, other.ir))
+    def __and__(self, other: Any) -> "Value":
+        return Value(builder.and_(self.ir, self.like(other)))
 
     def __or__(self, other: "Value") -> "Value":
         return Value(builder.or_(self.ir, other.ir))
@@ -103,20 +105,49 @@ def _splat(scalar: ir.Value) -> Value:
     return Value(builder.shuffle_vector(first, first, ir.VectorType(INDEX, LANES)(None)))
 
 
+def _shuffle(first: ir.Value, second: ir.Value, picks: Sequence[int]) -> ir.Value:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INDEX, len(picks)), list(picks)))
+
+
+def _transpose_quads(vectors: list[ir.Value]) -> list[ir.Value]:
+    """Transpose each 4x4 square of four vectors."""
+    for pattern in (0, LANES, 1, LANES + 1), (0, 1, LANES, LANES + 1):
+        halves = [[quad + half + n for quad in range(0, LANES, QUAD) for n in pattern] for half in (0, 2)]
+        made = [[_shuffle(a, b, picks) for picks in halves] for a, b in (vectors[:2], vectors[2:])]
+        vectors = [made[0][0], made[1][0], made[0][1], made[1][1]]
+    return [vectors[n] for n in (0, 2, 1, 3)]
+
+
 def _call(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-class Memory:
-    """The floats from an address on. `memory[i]` is the vector that starts at float `i`."""
+def _opaque(pointer: ir.Value) -> ir.Value:
+    """The same pointer, through an empty instruction that the optimiser cannot see into."""
+    result = builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], False)
+    for attribute in "readnone", "nounwind":
+        result.attributes.add(attribute)
+    return result
 
-    def __init__(self, address: Value, kind: ir.VectorType = VECTOR) -> None:
-        self.start = builder.inttoptr((address * 4).ir, kind.element.as_pointer())
-        self.kind = kind
+
+class Memory:
+    """The floats from an address on. `memory[i]` is the vector that starts at float `i`.
+
+    In a loop, let the address vary and keep the indices fixed. The address is hidden from LLVM,
+    which would otherwise give each index a counter of its own, and run out of registers.
+    """
+
+    def __init__(self, address: Any, kind: ir.VectorType = VECTOR) -> None:
+        if isinstance(address, Value):
+            address = builder.inttoptr((address * 4).ir, kind.element.as_pointer())
+        self.start, self.kind = _opaque(address), kind
 
     def _element(self, index: Any) -> ir.Value:
         return builder.gep(self.start, [index.ir if isinstance(index, Value) else INTEGER(index)])
+
+    def at(self, index: Any) -> "Memory":
+        return Memory(self._element(index), self.kind)
 
     def __getitem__(self, index: Any) -> Value:
         vector = builder.load(builder.bitcast(self._element(index), self.kind.as_pointer()), align=1)
@@ -139,6 +170,26 @@ class Memory:
         """Where indices repeat, the lowest lane wins."""
         for lane, index in reversed(list(enumerate(indices))):
             builder.store(builder.extract_element(vector.ir, INDEX(lane)), self._element(index))
+
+    def _quad(self, index: Value) -> ir.Value:
+        return builder.bitcast(self._element(index), ir.VectorType(FLOAT, QUAD).as_pointer())
+
+    def gather_columns(self, indices: list[Value]) -> list[Value]:
+        """`gather` at the indices, and at the three floats after each, for about the cost of one."""
+        rows = []
+        for row in range(QUAD):
+            parts = [builder.load(self._quad(index), align=1) for index in indices[row::QUAD]]
+            while len(parts) > 1:
+                both = range(2 * parts[0].type.count)
+                parts = [_shuffle(a, b, both) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+            rows.append(parts[0])
+        return list(map(Value, _transpose_quads(rows)))
+
+    def scatter_columns(self, indices: list[Value], columns: list[Value]) -> None:
+        rows = _transpose_quads([column.ir for column in columns])
+        for lane, index in reversed(list(enumerate(indices))):
+            row, first = rows[lane % QUAD], lane - lane % QUAD
+            builder.store(_shuffle(row, row, range(first, first + QUAD)), self._quad(index), align=1)
 
     def prefetch(self, index: Any, level: int = 1) -> None:
         """Start loading a line into the cache of that level. Any address is allowed."""
@@ -172,6 +223,16 @@ def loop(stop: Value, step: int = 1, unroll: int = 1) -> Iterator[Value]:
     node = ir.MDValue(module, [], name=str(len(module.metadata)))
     node.operands = node, hint
     body.terminator.set_metadata("llvm.loop", node)
+
+
+def walk(count: Value, *paths: tuple[Value, Any], unroll: int = 1) -> Iterator[list[Memory]]:
+    """Loop along paths, each an address and the floats by which it moves on."""
+    cursors = [Variable(Value(Memory(address).start)) for address, _ in paths]
+    for _ in loop(count, unroll=unroll):
+        memories = [Memory(cursor.value.ir) for cursor in cursors]
+        yield memories
+        for cursor, memory, (_, step) in zip(cursors, memories, paths, strict=True):
+            cursor.value = Value(memory._element(step))
 
 
 def when(condition: Value) -> AbstractContextManager[None]:

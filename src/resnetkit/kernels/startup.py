@@ -12,6 +12,7 @@ KERNELS = (
     pooling.pooling_kernel,
     batch_norm.fitting_kernel,
     batch_norm.differentiating_kernel,
+    batch_norm.adding_kernel,
 )
 
 

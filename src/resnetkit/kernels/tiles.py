@@ -11,7 +11,7 @@ from resnetkit.kernels.launch import helper
 from resnetkit.kernels.maps import Run, Sink, Source, Strip
 from resnetkit.kernels.processor import LANES
 from resnetkit.kernels.schemes import Axis
-from resnetkit.kernels.simd import INTEGER, Memory, Value, constant, emitted, loop
+from resnetkit.kernels.simd import INTEGER, Value, constant, emitted, loop, walk
 from resnetkit.kernels.winograd import TILE, WINDOW
 
 
@@ -42,14 +42,13 @@ def _along_rows(size: int, transform: winograd.Transform) -> Any:
         """Each `Strip` here is one tile [WINDOW, size, channels]; the others follow at a stride."""
         for tile in loop(tiles):
             for k in loop(channels, LANES):
-                source, target = (
-                    Memory(given.data + tile * given_tile + k),
-                    Memory(made.data + tile * made_tile + k),
+                paths = (
+                    (given.data + tile * given_tile + k, given.row),
+                    (made.data + tile * made_tile + k, made.row),
                 )
-                for row in loop(constant(WINDOW, INTEGER)):
-                    values = transform([source[row * given.row + j * given.pixel] for j in range(size)])
-                    for j, value in enumerate(values):
-                        target[row * made.row + j * made.pixel] = value
+                for source, target in walk(constant(WINDOW, INTEGER), *paths):
+                    for j, value in enumerate(transform([source[j * given.pixel] for j in range(size)])):
+                        target[j * made.pixel] = value
 
     return emitted(transform_rows)
 
@@ -108,12 +107,15 @@ def write_tiles(
         if transformed:
             places = Strip(at, WINDOW * results.place, results.place)
             _tile_rows(places, results.tile, strip, TILE * strip.pixel, tiles, block.channels)
-            run = Run(image, top, left, 1, TILE * tiles, block.channel, block.channels)
+            run = Run(
+                image, top, left, 1, min(TILE * tiles, sink.width - left), block.channel, block.channels
+            )
             maps.write_tile_columns(sink, run, strip, share)
         else:
             for y in range(top, min(top + rows.tile, sink.height)):
                 for x in range(left, left + columns.tile):
-                    run = Run(image, y, x, columns.tile, tiles, block.channel, block.channels)
+                    inside = tiles - (x + (tiles - 1) * columns.tile >= sink.width)
+                    run = Run(image, y, x, columns.tile, inside, block.channel, block.channels)
                     maps.write_pixels(sink, run, Strip(at, 0, results.tile), share)
                     at += results.place
         done += tiles

@@ -24,16 +24,20 @@ def both_ways(transform: Transform, rows: Iterable[Row]) -> Iterable[Row]:
     return map(transform, zip(*map(transform, rows), strict=True))
 
 
+def _plus_minus(even: Any, factor: float, odd: Any) -> tuple[Any, Any]:
+    """Two products with opposite signs, so that each becomes one fused multiply-add."""
+    return even + factor * odd, even + -factor * odd
+
+
 def unchanged(row: Row) -> Row:
     return row
 
 
 def data_in(row: Row) -> Row:
     d0, d1, d2, d3, d4, d5 = row
-    even_a, odd_a = d4 - 2.0 * d2, A * (d3 - 2.0 * d1)
-    even_b, odd_b = d4 - 0.5 * d2, B * (d3 - 0.5 * d1)
-    first, last = d0 + d4 - 2.5 * d2, d1 + d5 - 2.5 * d3
-    return first, even_a + odd_a, even_a - odd_a, even_b + odd_b, even_b - odd_b, last
+    at_a = _plus_minus(d4 - 2.0 * d2, A, d3 - 2.0 * d1)
+    at_b = _plus_minus(d4 - 0.5 * d2, B, d3 - 0.5 * d1)
+    return d0 + d4 - 2.5 * d2, *at_a, *at_b, d1 + d5 - 2.5 * d3
 
 
 def data_out(row: Row) -> Row:
@@ -45,16 +49,16 @@ def data_out(row: Row) -> Row:
 def gradient_in(row: Row) -> Row:
     """The transpose of `data_out`."""
     g0, g1, g2, g3 = row
-    even_a, odd_a = g0 + 0.5 * g2, A * (g1 + 0.5 * g3)
-    even_b, odd_b = g0 + 2.0 * g2, B * (g1 + 2.0 * g3)
-    return g0, even_a + odd_a, even_a - odd_a, even_b + odd_b, even_b - odd_b, g3
+    at_a = _plus_minus(g0 + 0.5 * g2, A, g1 + 0.5 * g3)
+    at_b = _plus_minus(g0 + 2.0 * g2, B, g1 + 2.0 * g3)
+    return g0, *at_a, *at_b, g3
 
 
 def filter_in(row: Row) -> Row:
     w0, w1, w2 = row
-    even_a, odd_a = _AT_A * (w0 + 0.5 * w2), _AT_A * A * w1
-    even_b, odd_b = _AT_B * (w0 + 2.0 * w2), _AT_B * B * w1
-    return w0, even_a + odd_a, even_a - odd_a, even_b + odd_b, even_b - odd_b, w2
+    at_a = _plus_minus(_AT_A * (w0 + 0.5 * w2), _AT_A * A, w1)
+    at_b = _plus_minus(_AT_B * (w0 + 2.0 * w2), _AT_B * B, w1)
+    return w0, *at_a, *at_b, w2
 
 
 def filter_out(row: Row) -> Row:
