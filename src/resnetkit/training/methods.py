@@ -24,6 +24,7 @@ class Method:
     model: str
     model_options: Callable[[Dataset], Typed] = lambda dataset: {}  # for that model only
     published: bool = False  # float32, every picture and its own flips, whatever the data and the device
+    has_start: bool = False  # its model is trained weights, and not only a network
     kind: type[Recipe] = Recipe
     describe: Callable[[Dataset, str, Typed, Typed], dict[str, Any]] = describe_model
     run: Callable[[Job], Classifier] = train_from_scratch
@@ -32,7 +33,9 @@ class Method:
 METHODS = {
     "quick": Method(recipes.quick, "resnet-quick", recipes.quick_model),
     "accurate": Method(recipes.accurate, "resnet-quick", lambda _: {"widths": (64, 256, 256)}),
-    "finetune": Method(finetune, "resnet50", kind=Finetune, describe=describe_start, run=run_finetune),
+    "finetune": Method(
+        finetune, "resnet50", has_start=True, kind=Finetune, describe=describe_start, run=run_finetune
+    ),
     "scratch": Method(recipes.scratch, "resnet18", lambda _: {"zero_init_residual": True}),
     "tutorial": Method(
         recipes.tutorial, "resnet18", lambda _: {"stem": "imagenet", "init": "default"}, published=True

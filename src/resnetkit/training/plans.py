@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from resnetkit.data import Augmentation, Dataset, decide_mirror, open_dataset
-from resnetkit.models import Architecture
+from resnetkit.models import Architecture, architecture
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress, Relay
 from resnetkit.support.validation import validated
@@ -18,6 +18,7 @@ from resnetkit.training.methods import METHODS, Method, choose_recipe
 from resnetkit.training.recipes import Recipe, Size
 from resnetkit.training.refusals import check_for_recipe, check_typed
 from resnetkit.training.stopping import SharedError
+from resnetkit.training.wide import suited
 from resnetkit.training.world import World
 
 
@@ -57,9 +58,16 @@ def plan(
     name, dataset = read_data(typed["data"] if data is None else data, typed, folder, world, notes)
     method = METHODS[name]
     model = typed.get("model", method.model)
-    with progress.task("Choosing settings"):
-        recipe = world.share(lambda: settle_recipe(name, dataset, typed | {"model": model}, folder, notes))
     options = world.share(lambda: settle_model(method, dataset, model, pick(typed, Architecture)))
+
+    def settle() -> Recipe:
+        defaults = method.defaults(dataset, typed | {"model": model})
+        if module is None and not method.has_start:
+            defaults = suited(defaults, architecture(model, **options), dataset, typed, notes)
+        return settle_recipe(method, defaults, dataset, typed, folder, notes)
+
+    with progress.task("Choosing settings"):
+        recipe = world.share(settle)
 
     split = dataset.with_validation(recipe.holdout, recipe.holdout_limit, notes)
     if len(set(world.gather(split.digest))) > 1:
@@ -106,10 +114,10 @@ def read_data(
     return name, dataset.for_training(notes, keep_all=METHODS[name].published)
 
 
-def settle_recipe(name: str, dataset: Dataset, typed: Typed, folder: RunFolder, progress: Progress) -> Recipe:
-    """The recipe's defaults for this data, under the typed settings."""
-    method = METHODS[name]
-    defaults = method.defaults(dataset, typed)
+def settle_recipe(
+    method: Method, defaults: Recipe, dataset: Dataset, typed: Typed, folder: RunFolder, progress: Progress
+) -> Recipe:
+    """The recipe's `defaults` for this data, under the typed settings."""
     flip = defaults.augmentation.flip
     if "flip" in typed or not method.published:
         flip = settle_flip(dataset, flip, typed.get("flip"), progress)

@@ -43,18 +43,19 @@ def check_typed(typed: Typed, module: nn.Module | None, folder: RunFolder) -> No
 
 def check_for_recipe(name: str, typed: Typed, folder: RunFolder) -> None:
     """Refuse what the recipe `name` cannot use."""
-    known = _setting_names([METHODS[name].kind])
+    method = METHODS[name]
+    known = _setting_names([method.kind])
     if stranger := next((key for key in typed if key not in known), None):
-        owner = next(other for other, method in METHODS.items() if stranger in names_in(method.kind))
+        owner = next(other for other in METHODS if stranger in names_in(METHODS[other].kind))
         raise UserError(f"{stranger} is a setting of the {owner} recipe, and this run's is {name}.")
-    model = typed.get("model", METHODS[name].model)
+    model = typed.get("model", method.model)
     _check_place(model, folder)
-    if name != "finetune" and has_weights(model):
+    if not method.has_start and has_weights(model):
         raise UserError(
             f"The {name} recipe starts from random weights, so --model takes a name such as resnet20.\n"
             f"To start from the weights of {model}, use --recipe finetune."
         )
-    if name == "finetune" and not (has_weights(model) or model.startswith(OWN_MODULE)):
+    if method.has_start and not (has_weights(model) or model.startswith(OWN_MODULE)):
         try:
             repository_of(model)
         except UserError as error:
