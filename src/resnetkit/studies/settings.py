@@ -3,22 +3,22 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from annotated_types import Ge, Le, MinLen
+from pydantic import Field
 
 from resnetkit.models import architecture
 from resnetkit.support.errors import UserError
 
-Count = Annotated[int, Ge(1)]
-Images = Annotated[int, Ge(2)]
-Seeds = Annotated[int, Ge(1), Le(1000)]
-Depths = Annotated[tuple[int, ...], MinLen(1)]
-Side = Annotated[int, Ge(4), Le(256)]
+Count = Annotated[int, Field(ge=1)]
+Images = Annotated[int, Field(ge=2)]
+Seeds = Annotated[int, Field(ge=1, le=1000)]
+Depths = Annotated[tuple[int, ...], Field(min_length=1)]
+Side = Annotated[int, Field(ge=4, le=256)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Seeded:
     seeds: Seeds = 1  # how many; several give error bands
-    seed: Annotated[int, Ge(0), Le(2**31)] = 0  # the first
+    seed: Annotated[int, Field(ge=0, le=2**31)] = 0  # the first
 
     @property
     def all_seeds(self) -> range:
