@@ -105,8 +105,7 @@ def _open(classifier: Classifier, source: Any) -> tuple[np.ndarray, Image.Image]
     preprocessing = classifier.preprocessing
     try:
         image = decode(source, preprocessing.detail)
-        photo = image if preprocessing.detail >= FILE_SIDE else decode(source, FILE_SIDE)
-        return preprocessing.resize(image), shrunk(photo, FILE_SIDE)
+        return preprocessing.resize(image), shrunk(image, FILE_SIDE)
     except UserError as error:
         return error.cause if isinstance(error, Unreadable) else str(error)
 

@@ -20,7 +20,7 @@ from resnetkit.inference.weights import require_finite
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError, import_extra
 from resnetkit.support.files import atomic, refuse_existing
-from resnetkit.support.progress import SILENT, Progress
+from resnetkit.support.progress import SILENT, Progress, importing
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -95,8 +95,10 @@ def export(
     if not int8 and max_drop != MAX_DROP:
         raise UserError("--max-drop is the limit for --int8, and has no effect without it.")
     refuse_existing(path, overwrite)
-    for package in ("onnx", "onnxruntime", "onnxscript") if as_onnx else ():
-        import_extra(package, "onnx", "Exporting to ONNX")
+    if as_onnx:
+        with importing(progress, "ONNX"):
+            for package in ("onnx", "onnxruntime", "onnxscript"):
+                import_extra(package, "onnx", "Exporting to ONNX")
 
     classifier = load(model, device="cpu", progress=progress)
     require_finite(classifier.network.state_dict(), "The model")

@@ -46,6 +46,8 @@ def import_checkpoint(
         raise UserError(f"{path} belongs to a run, which is never overwritten. Choose another place.")
     refuse_existing(path, overwrite)
     given = {key: value for key, value in {**(settings or {}), **options}.items() if value is not None}
-    classifier, assumptions = from_checkpoint(source, model, classes, given, progress or ConsoleProgress())
-    classifier.save(path)
+    progress = progress or ConsoleProgress()
+    with progress.task("Converting"):
+        classifier, assumptions = from_checkpoint(source, model, classes, given, progress)
+        classifier.save(path)
     return Imported(path, classifier, assumptions)

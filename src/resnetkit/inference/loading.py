@@ -38,7 +38,8 @@ def load(
     path = Path(source).expanduser()
     file = path / FILE_NAME if path.is_dir() else path
     if file.is_file():
-        classifier = Classifier.from_file(file, model)
+        with progress.task("Loading the model"):
+            classifier = Classifier.from_file(file, model)
     elif isinstance(source, str) and _LOOKS_LIKE_A_NAME.fullmatch(source) and not _is_run(path):
         classifier = from_hub(source, progress, class_names=class_names)
         if model is not None:

@@ -41,8 +41,13 @@ def fit(network: nn.Module, tensors: Mapping[str, Tensor], complaint: str) -> di
 
 
 def require_finite(tensors: Mapping[str, Tensor], source: str) -> None:
-    if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
+    if broken := [name for name, tensor in tensors.items() if not _is_finite(tensor)]:
         raise UserError(f"{source} holds NaN or infinite values, in {_some(broken)}.")
+
+
+def _is_finite(tensor: Tensor) -> bool:
+    """A finite sum settles it in one quick pass. Another may only have overflowed."""
+    return bool(tensor.sum().isfinite() or tensor.isfinite().all())
 
 
 def _some(names: list[str]) -> str:

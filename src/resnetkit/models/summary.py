@@ -1,13 +1,15 @@
 """What a network costs: shapes, parameters and multiply-adds, stage by stage."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
 from resnetkit.models.building import assemble
 from resnetkit.models.variants import Architecture
+
+BUILT = 2  # blocks of a stage
 
 
 @dataclass(frozen=True)
@@ -32,29 +34,39 @@ class Summary:
 
 @torch.no_grad()
 def summarise(architecture: Architecture, image_size: int | None = None) -> Summary:
-    """Follow an empty batch through the network, which gives every shape and computes nothing."""
+    """Follow an empty batch through the network, which gives every shape and computes nothing.
+
+    A stage's blocks are all alike from the second on, so only two of them are built.
+    """
     side = image_size or architecture.image_size
     shape = (architecture.in_channels, side, side)
     with torch.device("meta"):
-        network = assemble(architecture).eval()
+        network = assemble(
+            replace(architecture, layers=tuple(min(n, BUILT) for n in architecture.layers))
+        ).eval()
     untouched = {name: torch.empty(t.shape, dtype=t.dtype) for name, t in network.state_dict().items()}
     network.load_state_dict(untouched, assign=True)
-    ran: list[tuple[nn.Module, int]] = []
-    for module in network.modules():
-        module.register_forward_hook(lambda layer, _, output: ran.append((layer, _cost(layer, output))))
 
     def head(x: Tensor) -> Tensor:
         return network.fc(network.pool(network.finish(x)))
 
-    layers = zip(network.layers(), architecture.layers, strict=True)
+    layers = list(zip(network.layers(), architecture.layers, strict=True))
     parts: list[tuple[str, Callable[[Tensor], Tensor], int]] = [("stem", network.stem, 0)]
     parts += [(f"layer{number}", layer, blocks) for number, (layer, blocks) in enumerate(layers, start=1)]
+    times = {module: 1 + max(blocks - BUILT, 0) for layer, blocks in layers for module in layer[-1].modules()}
+    ran: list[tuple[int, int]] = []  # the parameters and multiply-adds of each layer that has run
+
+    def count(layer: nn.Module, _: object, output: Tensor) -> None:
+        own, repeats = sum(p.numel() for p in layer.parameters(recurse=False)), times.get(layer, 1)
+        ran.append((repeats * own, repeats * _cost(layer, output)))
+
+    for module in network.modules():
+        module.register_forward_hook(count)
     x, stages = torch.empty(0, *shape), []
     for name, part, blocks in [*parts, ("head", head, 0)]:
         ran.clear()
         x = part(x)
-        parameters = sum(p.numel() for layer, _ in ran for p in layer.parameters(recurse=False))
-        stages.append(Stage(name, blocks, tuple(x.shape[1:]), parameters, sum(cost for _, cost in ran)))
+        stages.append(Stage(name, blocks, tuple(x.shape[1:]), *map(sum, zip(*ran, strict=True))))
     totals = sum(stage.parameters for stage in stages), sum(stage.multiply_adds for stage in stages)
     return Summary(architecture.name, architecture.depth, shape, *totals, stages, architecture)
 
