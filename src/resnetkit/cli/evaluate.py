@@ -31,7 +31,8 @@ def evaluate(
     model: ModelArgument,
     data: DataArgument,
     split: Annotated[
-        str | None, typer.Option(help="test, validation, train or all. By default test, then validation.")
+        str | None,
+        typer.Option(metavar="S", help="test, validation, train or all. By default test, then validation."),
     ] = None,
     wrong: Annotated[int, typer.Option(metavar="N", min=0, help="Mistakes to list. --json has all.")] = 10,
     threshold: ThresholdOption = THRESHOLD,

@@ -30,7 +30,10 @@ _FINGERPRINTS = "fingerprints/"
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """Runs in float32, on the device that its network is on. Several threads may use it at once."""
+    """A network with its classes and preprocessing, as `load` gives it.
+
+    It runs in float32, on the device that its network is on. Several threads may use it at once.
+    """
 
     network: nn.Module = field(repr=False)
     architecture: Architecture | None  # None for a module of the user's own
@@ -59,7 +62,7 @@ class Classifier:
         """An answer for each picture in `inputs`, in order.
 
         `inputs` is a file, a folder, bytes, a Pillow image, an array, a batch, or a list of any of these.
-        A picture is unsure below `threshold` (its probability) or `familiarity`; see `Thresholds`.
+        A picture is unsure below `threshold` (its probability) or `familiarity`; 0 turns either test off.
         """
         return list(self.stream(inputs, top, Thresholds(threshold, familiarity)))
 
