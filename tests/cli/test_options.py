@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 import resnetkit as rk
 from resnetkit.cli.app import app
-from resnetkit.inference.export import int8
+from resnetkit.inference.export import making
 from tests.inference.toys import save_photos, trained
 from tests.training.helpers import blobs, stop_at
 
@@ -140,7 +140,7 @@ def test_the_device_is_the_one_that_is_named(line, outcome):
 
 def test_the_options_of_an_onnx_export(outcome, monkeypatch):
     limits = []
-    monkeypatch.setattr(int8, "require_faithful", lambda _, max_drop: limits.append(max_drop))
+    monkeypatch.setattr(making, "require_faithful", lambda _, max_drop: limits.append(max_drop))
     _, shown, files, _ = outcome(f"export model --out a.onnx {ONNX_OPTIONS}")
     graph = onnx.load_from_string(files[Path("a.onnx")])
     facts = {entry.key: json.loads(entry.value) for entry in graph.metadata_props}
