@@ -1,9 +1,11 @@
 """Decodes a collection once: surveys every picture, and keeps it at the network's size."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,7 @@ from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.threads import thread_quota
 
 PHOTO_CHUNK, SMALL_CHUNK = 64, 1024  # pictures in a cache file, on average: some megabytes either way
+SMALL_BLOCK = 64  # small pictures that are surveyed at once, since a call costs more than one of them
 MEMORY_BYTES = 256 * 2**20  # small pictures stay in memory up to here
 
 
@@ -35,20 +38,34 @@ class Gallery:
         self, listing: Listing, small: bool, preprocessing: Preprocessing | None, progress: Progress = SILENT
     ) -> None:
         self.images = images = listing.images
-        self.small = small
+        self.small, self._labels, self._progress = small, listing.labels, progress
         self.causes: dict[int, str] = {}
         self._pictures: dict[object, Pictures] = {}
+        self._survey: np.ndarray | None = None
         if isinstance(images, ArrayImages):
-            survey = survey_pixels(images.pixels, survey_type(small))
-        else:
-            first = Pass(images, small, preprocessing, progress)
-            survey, self.causes = first.survey, first.causes
-            if preprocessing:
-                self._pictures[preprocessing.geometry] = first.pictures()
-        self.fingerprints, self.sizes = survey["fingerprint"].copy(), survey["size"].astype(np.int64)
-        readable = np.flatnonzero(self.sizes[:, 0])
-        self.copies = np.full(len(images), -1)  # a number that each picture shares with its copies
-        self.copies[readable] = copy_groups(survey, readable, listing.labels)
+            self.fingerprints = images.stamps()
+            self.sizes = np.tile(images.pixels.shape[1:3], (len(images), 1))
+            return
+        first = Pass(images, small, preprocessing, progress)
+        self._survey, self.causes = first.survey, first.causes
+        self.fingerprints, self.sizes = (
+            first.survey["fingerprint"].copy(),
+            first.survey["size"].astype(np.int64),
+        )
+        if preprocessing:
+            self._pictures[preprocessing.geometry] = first.pictures()
+
+    @cached_property
+    def copies(self) -> np.ndarray:
+        """A number that each picture shares with its copies. Scoring never asks for it."""
+        with self._progress.task("Looking for copies"):
+            survey, self._survey = self._survey, None
+            if survey is None:
+                assert isinstance(self.images, ArrayImages)
+                survey = survey_pixels(self.images.pixels, survey_type(self.small))
+            copies, readable = np.full(len(survey), -1), np.flatnonzero(self.sizes[:, 0])
+            copies[readable] = copy_groups(survey, readable, self._labels)
+            return copies
 
     def pictures(self, preprocessing: Preprocessing, progress: Progress = SILENT) -> Pictures:
         if isinstance(self.images, ArrayImages) and _is_kept_as_it_is(self.images.pixels, preprocessing):
@@ -71,15 +88,6 @@ class Chunk:
     pictures: Path
 
 
-@dataclass(frozen=True)
-class Reading:
-    """What decoding one picture gave."""
-
-    survey: np.ndarray | None = None
-    picture: np.ndarray | None = None
-    cause: str = ""
-
-
 class Pass:
     """Goes over a collection, and decodes what the cache lacks. With no preprocessing it writes nothing."""
 
@@ -95,9 +103,8 @@ class Pass:
         self.memory = np.zeros((len(images), *self.shape), np.uint8) if fits else None
         self.cache = Cache()
         self.chunks = self._reserve()
-        for chunk, pictures in self._decode(
-            [chunk for chunk in self.chunks if not self._recall(chunk)], progress
-        ):
+        missing = [chunk for chunk in self.chunks if not self._recall(chunk)]
+        for chunk, pictures in self._decode(missing, progress):
             self.cache.write(chunk.survey, self.survey[chunk.rows])
             self.cache.write(chunk.pictures, pictures)
             if self.memory is not None:
@@ -110,10 +117,8 @@ class Pass:
         return Pictures(Stored(self.images, self.preprocessing, self.chunks), np.arange(len(self.images)))
 
     def _reserve(self) -> list[Chunk]:
-        stamps, kinds = (
-            self.images.stamps(),
-            (self.survey.dtype.descr, self.preprocessing and self.preprocessing.geometry),
-        )
+        stamps = self.images.stamps()
+        kinds = self.survey.dtype.descr, self.preprocessing and self.preprocessing.geometry
         chunks = [
             Chunk(rows, *(self.cache.path(stamps[rows], kind) for kind in kinds))
             for rows in cut(stamps, SMALL_CHUNK if self.small else PHOTO_CHUNK)
@@ -131,8 +136,8 @@ class Pass:
         if not self.cache.read(chunk.survey, self.survey[rows]):
             return False
         for row in (rows.start + np.flatnonzero(self.survey["size"][rows, 0] == 0)).tolist():
-            self.causes[row] = self._examine(row).cause
-            if not self.causes[row]:  # the failure has passed, as a network drive's may
+            self._read(range(row, row + 1))
+            if row not in self.causes:  # the failure has passed, as a network drive's may
                 return False
         if self.memory is not None:
             return self.cache.read(chunk.pictures, self.memory[rows])
@@ -142,47 +147,54 @@ class Pass:
     def _decode(self, chunks: list[Chunk], progress: Progress) -> Iterator[tuple[Chunk, np.ndarray]]:
         if not chunks:
             return
-        rows = (row for chunk in chunks for row in chunk.rows)
+        blocks = (block for chunk in chunks for block in self._blocks(chunk.rows))
         threads = 0 if self.small else thread_quota()  # small pictures cost Python time, which threads share
         with (
             progress.task("Reading pictures", sum(len(chunk.rows) for chunk in chunks), "images") as advance,
             threadpool_limits(1, "blas"),  # or each of our threads would start a team of its own
-            closing(ahead(self._examine, rows, threads)) as readings,
+            closing(ahead(self._read, blocks, threads)) as readings,
         ):
             for chunk in chunks:
-                pictures = np.zeros((len(chunk.rows), *self.shape), np.uint8)
-                for row, reading in zip(chunk.rows, readings, strict=False):
-                    self._record(row, reading)
-                    if reading.picture is not None:
-                        pictures[row - chunk.rows.start] = reading.picture
-                    advance(1)
-                yield chunk, pictures
+                parts = []
+                for block in self._blocks(chunk.rows):
+                    parts.append(next(readings))
+                    advance(len(block))
+                yield chunk, np.concatenate(parts)
 
-    def _examine(self, row: int) -> Reading:
-        """A fingerprint is always taken at the usual detail, so that it does not depend on the model."""
-        preprocessing = self.preprocessing
-        try:
-            source = self.images[row]
-            image, size = decode_with_size(source, USUAL_DETAIL)
-            pixels = np.asarray(image)[None]
-            survey = survey_pixels(pixels, self.survey.dtype)
-            survey["size"] = size
-            if preprocessing is None:
-                return Reading(survey)
-            if preprocessing.detail > USUAL_DETAIL and size != image.size[::-1]:
-                return Reading(survey, preprocessing.load(source))
-            return Reading(
-                survey, pixels[0] if _is_kept_as_it_is(pixels, preprocessing) else preprocessing.resize(image)
+    def _blocks(self, rows: range) -> list[range]:
+        length = SMALL_BLOCK if self.small else 1
+        return [rows[start : start + length] for start in range(0, len(rows), length)]
+
+    def _read(self, rows: range) -> np.ndarray:
+        """Fill in these rows of the survey and their causes, and give the pictures."""
+        pictures, by_shape = np.zeros((len(rows), *self.shape), np.uint8), defaultdict(list)
+        self.images.prefetch(rows[1:])
+        for row, picture in zip(rows, pictures, strict=True):
+            try:
+                pixels, size = self._load(row, picture)
+            except Unreadable as error:
+                self.survey[row], self.causes[row] = 0, error.cause
+            else:
+                self.causes.pop(row, None)
+                by_shape[pixels.shape].append((row, size, pixels))
+        for alike in by_shape.values():
+            places, sizes, stack = map(np.array, zip(*alike, strict=True))
+            self.survey[places] = survey_pixels(stack, self.survey.dtype)
+            self.survey["size"][places] = sizes
+        return pictures
+
+    def _load(self, row: int, picture: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
+        """Fill `picture`. Gives the pixels at the usual detail, which no model changes, and the size."""
+        preprocessing, source = self.preprocessing, self.images[row]
+        image, size = decode_with_size(source, USUAL_DETAIL)
+        pixels = np.asarray(image)
+        if preprocessing and preprocessing.detail > USUAL_DETAIL and size != pixels.shape[:2]:
+            picture[:] = preprocessing.load(source)
+        elif preprocessing:
+            picture[:] = (
+                pixels if _is_kept_as_it_is(pixels[None], preprocessing) else preprocessing.resize(image)
             )
-        except Unreadable as error:
-            return Reading(cause=error.cause)
-
-    def _record(self, row: int, reading: Reading) -> None:
-        if reading.survey is None:
-            self.survey[row], self.causes[row] = 0, reading.cause
-        else:
-            self.survey[row] = reading.survey[0]
-            self.causes.pop(row, None)
+        return pixels, size
 
 
 class Stored:

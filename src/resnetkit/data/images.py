@@ -1,8 +1,10 @@
 """Numbered collections of pictures that are not decoded yet."""
 
+import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,9 @@ class Images(ABC):
     def stamps(self) -> np.ndarray:
         """A uint64 for each picture that changes whenever the picture does: its key in the cache."""
 
+    def prefetch(self, indices: range) -> None:  # noqa: B027 (most collections have nothing to do)
+        """A hint that these pictures are about to be asked for."""
+
 
 class FileImages(Images):
     def __init__(self, paths: Sequence[str]) -> None:
@@ -49,6 +54,12 @@ class FileImages(Images):
 
     def stamps(self) -> np.ndarray:
         return np.fromiter(map(file_stamp, self.names), np.uint64, len(self))
+
+    def prefetch(self, indices: range) -> None:
+        """Has the system read the files together. Waiting for a tiny one takes longer than decoding it."""
+        for index in indices if hasattr(os, "posix_fadvise") else ():
+            with suppress(OSError, ValueError), io.FileIO(self.names[index]) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
 
 class ArrayImages(Images):

@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
+from PIL import Image
 
 from resnetkit import UserError
 from resnetkit.data import image_files, open_dataset
-from tests.data.making import by_name, encoded, photo, write_photos
+from tests.data.making import by_name, encoded, photo, pixels_of, write_photos
 
 LAYOUTS = {
     "classes": {"cat/1.jpg": ("cat", "train"), "dog/more/2.JPG": ("dog", "train")},
@@ -98,3 +100,14 @@ def test_a_wrong_path_or_name_gets_a_hint(tmp_path):
         open_dataset(tmp_path / "photo")
     with pytest.raises(UserError, match=r"Did you mean cifar10\?"):
         open_dataset("CIFAR-10")
+
+
+def test_small_pictures_as_files_are_the_data_set_that_their_array_is(tmp_path):
+    pixels, labels = np.random.default_rng(0).integers(0, 256, (150, 8, 8, 3), np.uint8), np.arange(150) // 75
+    for number, (picture, label) in enumerate(zip(pixels, labels, strict=True)):
+        (tmp_path / str(label)).mkdir(exist_ok=True)
+        Image.fromarray(picture).save(tmp_path / f"{label}/{number:03}.png")
+    (tmp_path / "0/010 empty.png").touch()
+    files, array = (open_dataset(source).with_validation() for source in (tmp_path, (pixels, labels)))
+    assert files.digest == array.digest and len(files.unreadable) == 1
+    np.testing.assert_array_equal(pixels_of(files, "train"), pixels_of(array, "train"))

@@ -22,4 +22,5 @@ def list_source(source: Any, progress: Progress = SILENT) -> Listing:
         return from_repository(source.removeprefix("hf:"), progress)
     if isinstance(source, str) and source in NAMED:
         return from_name(source, progress)
-    return from_path(Path(source).expanduser())
+    with progress.task("Finding pictures"):
+        return from_path(Path(source).expanduser())

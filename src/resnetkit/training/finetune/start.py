@@ -1,7 +1,6 @@
 """The model that fine-tuning starts from, and the network that is made of its stages and a new head."""
 
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,7 +8,6 @@ import torch
 from resnetkit.data import Preprocessing
 from resnetkit.data.hub import HubError
 from resnetkit.inference import Classifier, load_network
-from resnetkit.inference.pretrained import repository_of
 from resnetkit.models import Architecture, Network
 from resnetkit.models.building import assemble
 from resnetkit.support.errors import UserError
@@ -25,11 +23,6 @@ CHOICES = (
 
 def load_start(job: Job) -> Classifier:
     """Never falls back to random weights."""
-    if not Path(job.model).exists() and not Path(job.model).suffix:
-        try:
-            repository_of(job.model)
-        except UserError as error:
-            raise UserError(f"{error}\nOr {CHOICES}") from error
     try:
         start = load_network(job.model, job.progress)
     except HubError as error:
