@@ -99,6 +99,15 @@ def test_names_stay_text_and_rows_stay_whole_in_a_pipe(capsys):
     assert (first, second.split(), line) == (f"{name}   1", ["a\\nb\\x1b", "22"], name)
 
 
+def test_a_narrow_terminal_breaks_no_name_or_number(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "30")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    print_table(["Model", "Block", "Side", "Parameters"], [("wide-resnet101-2", "basic", 32, "126,886,696")])
+    assert (
+        capsys.readouterr().out == "wide-resnet101-2\n  Block: basic  Side: 32\n  Parameters: 126,886,696\n"
+    )
+
+
 @pytest.mark.parametrize("values", [[], [{"a": 1}], [{"a": "猫"}, {"a": None}]])
 def test_a_streamed_list_is_one_json_value(values, capsys):
     print_json_list(iter(values))

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import shutil
 import signal
 from collections.abc import Callable
 from importlib import import_module
@@ -12,6 +13,8 @@ from typer.core import TyperGroup
 
 from resnetkit.cli.output import complain
 from resnetkit.support.errors import UserError
+
+HELP_WIDTH = min(shutil.get_terminal_size().columns, 100) - 2
 
 # Each command's function, as MODULE:FUNCTION under `resnetkit.cli`, in the order that --help lists them.
 COMMANDS: dict[str, str] = {
@@ -54,7 +57,7 @@ class PlainErrors(TyperGroup):
 def help_of(function: Callable[..., None]) -> dict[str, Any]:
     """Split a docstring into the help and its closing `Examples:`, whose lines are never wrapped."""
     text, examples = re.split(r"\n\n(?=Examples?:\n)", inspect.getdoc(function) or "")
-    return {"help": text, "epilog": f"\b\n{examples}"}
+    return {"help": text, "short_help": text.partition("\n")[0], "epilog": f"\b\n{examples}"}
 
 
 def show_version(wanted: bool) -> None:
@@ -85,7 +88,7 @@ app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={"help_option_names": ["-h", "--help"], "terminal_width": HELP_WIDTH},
 )
 app.callback(**help_of(resnet))(resnet)
 for name, place in COMMANDS.items():

@@ -1,6 +1,7 @@
 """What commands print: lines, tables or one JSON value. Users' text is never read as markup."""
 
 import json
+import shutil
 import sys
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -9,6 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from resnetkit.support.text import printable, printable_lines
+
+GAP = "  "  # between columns
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 OverwriteFlag = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
@@ -62,20 +65,34 @@ def print_table(
 ) -> None:
     """Print `rows` under `columns`, those named in `right` aligned to the right.
 
-    A narrow terminal folds long cells and cuts nothing off. In a pipe, each row stays on one line.
+    In a pipe, each row stays on one line. A terminal that is too narrow for that gets each row as a
+    paragraph, so that no name or number is broken.
     """
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    from rich.cells import cell_len
 
-    table = Table(box=None, pad_edge=False)
-    for column in columns:
-        table.add_column(
-            Text(printable(column)), justify="right" if column in right else "left", overflow="fold"
+    table = [[printable(str(cell)) for cell in row] for row in (columns, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    if sum(widths) + len(GAP) * (len(widths) - 1) > room:
+        for row in table[1:]:
+            typer.echo(_paragraph(table[0], row, room))
+        return
+    for row in table:
+        padded = ((cell, " " * (width - cell_len(cell))) for cell, width in zip(row, widths, strict=True))
+        cells = (
+            pad + cell if name in right else cell + pad
+            for name, (cell, pad) in zip(columns, padded, strict=True)
         )
-    for row in rows:
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else 10_000)
-    with console.capture() as drawn:
-        console.print(table)
-    typer.echo("\n".join(line.rstrip() for line in drawn.get().rstrip().split("\n")))
+        typer.echo(GAP.join(cells).rstrip())
+
+
+def _paragraph(columns: Sequence[str], row: Sequence[str], room: int) -> str:
+    """The first cell as a heading, and under it the others by name, as many to a line as fit."""
+    lines = [row[0]]
+    facts = [f"{GAP}{name}: {cell}" for name, cell in zip(columns[1:], row[1:], strict=True) if cell]
+    for place, fact in enumerate(facts):
+        if place and len(lines[-1] + fact) <= room:
+            lines[-1] += fact
+        else:
+            lines.append(fact)
+    return "\n".join(lines)
