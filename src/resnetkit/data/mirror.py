@@ -123,8 +123,9 @@ def left_out_scores(gram: torch.Tensor, across: torch.Tensor, targets: torch.Ten
 
 
 def _grey(pictures: np.ndarray) -> torch.Tensor:
-    images = torch.from_numpy(pictures).permute(0, 3, 1, 2).float().mean(1, keepdim=True)
-    return functional.interpolate(images, (SIDE, SIDE), mode="bilinear", antialias=True) / 255
+    images = torch.from_numpy(pictures).permute(0, 3, 1, 2)  # shrunk as bytes, which is much quicker
+    small = functional.interpolate(images, (SIDE, SIDE), mode="bilinear", antialias=True)
+    return small.float().mean(1, keepdim=True) / 255
 
 
 def _filters(grey: torch.Tensor) -> torch.Tensor:

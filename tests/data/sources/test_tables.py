@@ -42,8 +42,8 @@ def test_splits_missing_files_and_missing_labels(read, tmp_path):
 
 
 def test_labels_that_differ_only_in_case_stay_apart_and_are_named(read):
-    dataset = read("file,label\n001,Red fox\n002,red  fox\né 3,dog")
-    assert len(dataset.classes) == 3 and '"Red fox" and "red  fox"' in dataset.findings().notes[0]
+    dataset = read("file,label\n001,Red fox\n002,red\u00a0fox\né 3,dog")
+    assert len(dataset.classes) == 3 and '"Red fox" and "red\u00a0fox"' in dataset.findings().notes[0]
     assert dataset.with_classes(["Dog", "Red fox"]).left_out[1].cause.endswith('dog (it has "Dog")')
 
 

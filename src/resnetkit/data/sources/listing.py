@@ -49,8 +49,8 @@ def class_name(text: str) -> str:
 
 
 def loose_name(text: str) -> str:
-    """What is left of a name without its letter case and its spacing."""
-    return "".join(class_name(text).casefold().split())
+    """What is left of a name without its letter case, its spaces and what cannot be seen."""
+    return "".join(filter(str.isprintable, class_name(text).casefold())).replace(" ", "")
 
 
 def unlabelled_note(names: list[str]) -> list[str]:
