@@ -246,7 +246,7 @@ class Pool(Function):
 
     @staticmethod
     def forward(ctx: Any, raw: Tensor, coefficients: Tensor | None, extents: tuple[Extent, Extent]) -> Tensor:
-        shape = *raw.shape[:2], extents[0].outputs, extents[1].outputs
+        shape = raw.shape[0], raw.shape[1], extents[0].outputs, extents[1].outputs
         pooled, choices = new_map(*shape), new_map(*shape, dtype=torch.uint8)
         pool(extents, raw, pooled, choices, Input(raw, coefficients, None, False).source().scale)
         ctx.save_for_backward(choices)

@@ -64,6 +64,7 @@ class Plan(NamedTuple):
     columns: Axis
     filters: Filters
     layout: Layout
+    multiplications: int  # for each tile and pair of channels
     tables: tuple[torch.Tensor, ...]  # kept alive for the addresses above
 
     @property
@@ -110,7 +111,7 @@ def plan(shape: Shape, strides: tuple[int, ...], backward: bool, threads: int) -
     layout = _layout(best, shape.images, filters)
     products = _table(_products(scheme, filters, layout))
     layout = layout._replace(products=address(products), product_count=len(products))
-    return Plan(scheme.rows, scheme.columns, filters, layout, (offsets, products))
+    return Plan(scheme.rows, scheme.columns, filters, layout, len(scheme.links), (offsets, products))
 
 
 def _option(
