@@ -1,55 +1,70 @@
-"""Time whole CIFAR-10 runs, from process start to exit, beside the tutorial's script.
+"""Time whole CIFAR-10 runs, from process start to exit, beside their peers.
 
-    python benchmarks/cifar10.py CIFAR-10.npz [--recipes quick tutorial] [--seeds 0 1 2] [--peer-steps N]
+    python benchmarks/cifar10.py CIFAR-10.npz [--recipes quick tutorial accurate] [--seeds 0 1 2]
 
-The script's time is an estimate unless --peer-steps is 25000. Kernels are compiled beforehand.
+`quick` and `tutorial` stand beside the tutorial's script, whose time is an estimate unless
+--peer-steps is 25000. `accurate` stands beside an estimate for airbench. Kernels are compiled beforehand.
 """
 
 import argparse
-import json
-import os
-import subprocess
-import sys
+import statistics
 import tempfile
-import time
 from pathlib import Path
 
+from timing import KEEP_MEMORY, compile_kernels, heading, row, timed
 
-def timed(*arguments):
-    """A Python process's JSON result, its seconds and its peak memory in GB (as Linux reports it)."""
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"Failed: {arguments}")
-    return json.loads(output), time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
+HERE = Path(__file__).parent
+
+
+def ours(data, recipe, seed):
+    with tempfile.TemporaryDirectory() as folder:
+        options = "--recipe", recipe, "--seed", seed, "--out", Path(folder, "run"), "--json"
+        return timed("-m", "resnetkit", "train", data, *options)
+
+
+def script(data, steps, name, environment=None):
+    result, seconds, memory = timed(
+        HERE / "tutorial_script.py", data, "--steps", steps, environment=environment
+    )
+    total, estimated = seconds + result["unmeasured_seconds"], result["unmeasured_seconds"] > 0
+    score = "" if estimated else f"{result['accuracy']:.1%}"
+    row(name, score, f"{total:,.0f}{' (estimate)' * estimated}", f"{memory:.1f}", "")
+    return total
+
+
+def airbench():
+    result, _, memory = timed(HERE / "airbench.py", environment=KEEP_MEMORY)
+    row(f"airbench, {result['mode']}", "", f"{result['seconds']:,.0f} (estimate)", f"{memory:.1f}", "")
+    return result["seconds"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", help="x_train, y_train, x_test and y_test")
-    parser.add_argument("--recipes", nargs="*", default=["quick", "tutorial"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--recipes", nargs="*", default=["quick", "tutorial", "accurate"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--peer-steps", type=int, default=1000)
     args = parser.parse_args()
-    timed("-c", "import resnetkit as rk; rk.accelerate(rk.create('resnet20')); print(0)")
-
-    print(
-        "| Run | Test accuracy | Seconds | Peak memory, GB | Times faster |\n| --- | --- | --- | --- | --- |"
-    )
-    script = Path(__file__).with_name("tutorial_script.py")
-    result, seconds, memory = timed(script, args.data, "--steps", args.peer_steps)
-    peer, estimated = seconds + result["unmeasured_seconds"], result["unmeasured_seconds"] > 0
-    score = "not trained to the end" if estimated else f"{result['accuracy']:.2%}"
-    print(f"| The script | {score} | {peer:,.0f}{' (estimate)' * estimated} | {memory:.2f} | |", flush=True)
+    compile_kernels()
+    heading("Run", "Test accuracy", "Seconds", "Peak memory, GB", "Times as fast")
+    peers = {}
+    if {"quick", "tutorial"} & set(args.recipes):
+        written = script(args.data, args.peer_steps, "The tutorial's script, as written")
+        kept = script(args.data, args.peer_steps, "The same, with glibc keeping freed memory", KEEP_MEMORY)
+        peers = dict.fromkeys(["quick", "tutorial"], (written, kept))
     for recipe in args.recipes:
-        for seed in args.seeds:
-            with tempfile.TemporaryDirectory() as folder:
-                options = "--recipe", recipe, "--seed", seed, "--out", Path(folder, "run"), "--json"
-                result, seconds, memory = timed("-m", "resnetkit", "train", args.data, *options)
-            figures = f"{result['accuracy']:.2%} | {seconds:,.0f} | {memory:.2f} | {peer / seconds:.1f}"
-            print(f"| `{recipe}`, seed {seed} | {figures} |", flush=True)
+        against = peers.get(recipe) or (airbench(),)
+        runs = [ours(args.data, recipe, seed) for seed in args.seeds]
+        scores, seconds = (
+            [run.result["accuracy"] for run in runs],
+            statistics.median(run.seconds for run in runs),
+        )
+        each = f" ({', '.join(f'{100 * score:.2f}' for score in scores)})" * (len(scores) > 1)
+        memory, ratios = (
+            max(run.gigabytes for run in runs),
+            " and ".join(f"{peer / seconds:.1f}" for peer in against),
+        )
+        row(f"`{recipe}`", f"{statistics.mean(scores):.2%}{each}", f"{seconds:,.0f}", f"{memory:.1f}", ratios)
 
 
 if __name__ == "__main__":

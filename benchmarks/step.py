@@ -4,18 +4,19 @@
 
 Both sides get channels-last inputs, a fused optimiser, the same threads and glibc's allocator told
 to keep freed memory. They take turns, and the table gives medians against the peer's best mode.
+Where the processor multiplies bfloat16, the peer runs in that too, beside our default, float32.
 """
 
 import argparse
 import copy
-import statistics
-import time
 
 import torch
+from timing import heading, row, taking_turns
 from torch import nn
 
 import resnetkit as rk
 from resnetkit.kernels.memory import keep_freed_memory
+from resnetkit.training.devices import has_bfloat16
 
 # name: (model, options, side, batch)
 CASES = {
@@ -38,36 +39,41 @@ def stock(model, memory_format):
     return model
 
 
-def stepper(model, images, labels):
+def stepper(model, images, labels, bfloat16=False):
     optimiser = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9, fused=True)
 
     def step():
-        start = time.perf_counter()
         optimiser.zero_grad()
-        nn.functional.cross_entropy(model(images), labels).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+            loss = nn.functional.cross_entropy(model(images), labels)
+        loss.backward()
         optimiser.step()
-        return time.perf_counter() - start
 
     return step
 
 
-def measure(case, rounds, compiled):
-    """Median seconds a step, by mode."""
+def example(case):
+    """A model, channels-last images and labels."""
     name, options, side, batch = CASES[case]
     torch.manual_seed(0)
-    model = rk.create(name, num_classes=10, **options)
-    images, labels = torch.randn(batch, 3, side, side), torch.randint(10, (batch,))
-    last = images.contiguous(memory_format=torch.channels_last)
+    images = torch.randn(batch, 3, side, side).contiguous(memory_format=torch.channels_last)
+    return rk.create(name, num_classes=10, **options), images, torch.randint(10, (batch,))
+
+
+def measure(case, rounds, compiled, bfloat16):
+    """Median seconds a step, by mode."""
+    model, images, labels = example(case)
     steps = {
-        "ours": stepper(rk.accelerate(copy.deepcopy(model)), last, labels),
-        "channels-last": stepper(stock(model, torch.channels_last), last, labels),
-        "contiguous": stepper(stock(model, torch.contiguous_format), images, labels),
+        "ours": stepper(rk.accelerate(copy.deepcopy(model)), images, labels),
+        "channels-last": stepper(stock(model, torch.channels_last), images, labels, bfloat16),
+        "contiguous": stepper(stock(model, torch.contiguous_format), images.contiguous(), labels, bfloat16),
     }
     if compiled:
         torch.compiler.reset()
-        steps["compiled"] = stepper(torch.compile(stock(model, torch.channels_last)), last, labels)
-    times = [{mode: step() for mode, step in steps.items()} for _ in range(rounds + 2)][2:]
-    return {mode: statistics.median(row[mode] for row in times) for mode in steps}
+        steps["compiled"] = stepper(
+            torch.compile(stock(model, torch.channels_last)), images, labels, bfloat16
+        )
+    return taking_turns(steps, rounds)
 
 
 def main():
@@ -76,17 +82,23 @@ def main():
     parser.add_argument(
         "--compile", action="store_true", help="also try torch.compile, which needs a C++ compiler"
     )
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     keep_freed_memory()
-    print("| Network | Side, batch | Ours, images/s | PyTorch's best, images/s | Its mode | Ratio |")
-    print("| --- | --- | --- | --- | --- | --- |")
-    for case in args.cases or CASES:
-        seconds = measure(case, args.rounds, args.compile)
-        ours, (_, _, side, batch) = seconds.pop("ours"), CASES[case]
-        mode = min(seconds, key=seconds.get)
-        rates = f"{batch / ours:,.1f} | {batch / seconds[mode]:,.1f}"
-        print(f"| {case} | {side}, {batch} | {rates} | {mode} | {seconds[mode] / ours:.2f}x |", flush=True)
+    heading("Network", "Side, batch", "Ours, images/s", "PyTorch's best, images/s", "Its mode", "Ratio")
+    for bfloat16 in sorted({False, has_bfloat16(torch.device("cpu"))}):
+        for case in args.cases or CASES:
+            seconds = measure(case, args.rounds, args.compile, bfloat16)
+            ours, (_, _, side, batch) = seconds.pop("ours"), CASES[case]
+            mode = min(seconds, key=seconds.get)
+            rates = f"{batch / ours:,.1f}", f"{batch / seconds[mode]:,.1f}"
+            row(
+                case,
+                f"{side}, {batch}",
+                *rates,
+                mode + ", bfloat16" * bfloat16,
+                f"{seconds[mode] / ours:.2f}x",
+            )
 
 
 if __name__ == "__main__":

@@ -1,0 +1,71 @@
+"""Time float32 inference at 224 pixels beside ONNX Runtime and OpenVINO, which must be installed.
+
+    python benchmarks/inference.py [--rounds N]
+
+All three run the same weights on the same number of threads, and must agree. They take turns, each for
+several calls in a row, after a pause in which the threads of the one before stop spinning.
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from timing import heading, row, taking_turns
+
+import resnetkit as rk
+
+CASES = [(name, batch) for name in ("resnet18", "resnet50") for batch in (1, 16)]
+
+
+def peers(model, images):
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # or importing it sends a report
+    import onnxruntime
+    import openvino
+
+    onnxruntime.disable_telemetry_events()
+    threads, array = torch.get_num_threads(), images.numpy()
+    with tempfile.TemporaryDirectory() as folder:
+        path = str(Path(folder, "model.onnx"))
+        torch.onnx.export(model, (images,), path, input_names=["x"], verbose=False)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = onnxruntime.InferenceSession(path, options)
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return {
+        "ONNX Runtime": lambda: session.run(None, {"x": array})[0],
+        "OpenVINO": lambda: request.infer(array)[0],
+    }
+
+
+@torch.no_grad()
+def measure(name, batch, rounds):
+    model, images = rk.create(name).eval(), torch.randn(batch, 3, 224, 224)
+    fast = rk.accelerate(model)
+    calls, expected = {"ours": lambda: fast(images), **peers(model, images)}, model(images)
+    for call in calls.values():
+        assert (torch.as_tensor(call()) - expected).norm() < 1e-4 * expected.norm()
+    times = {side: [] for side in calls}
+    for _ in range(rounds):
+        for side, call in calls.items():
+            time.sleep(0.2)
+            times[side].append(taking_turns({side: call}, max(10 // batch, 1), warm_up=1)[side])
+    return {side: statistics.median(seconds) for side, seconds in times.items()}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--rounds", type=int, default=5)
+    rounds = parser.parse_args().rounds
+    heading("Network", "Batch", "Ours, images/s", "ONNX Runtime", "OpenVINO", "Ratio to the faster")
+    for name, batch in CASES:
+        ours, *others = measure(name, batch, rounds).values()
+        row(name, batch, *(f"{batch / each:.1f}" for each in (ours, *others)), f"{min(others) / ours:.2f}x")
+
+
+if __name__ == "__main__":
+    main()
