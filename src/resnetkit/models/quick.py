@@ -30,8 +30,7 @@ class QuickNet(Network):
         super().__init__()
         channels = 8 * in_channels
         self.pad = nn.ReplicationPad2d((0, 1, 0, 1))  # keeps the side even, so that pooling drops no edge
-        self.whiten = nn.Conv2d(in_channels, channels, 2)
-        self.whiten.weight.requires_grad_(False)
+        self.whiten = nn.Conv2d(in_channels, channels, 2, bias=False).requires_grad_(False)
         self.relu = nn.ReLU()
         for stage, (count, width) in enumerate(zip(layers, widths, strict=True), start=1):
             parts: OrderedDict[str, nn.Module] = OrderedDict(

@@ -32,7 +32,7 @@ class Method:
 
 METHODS = {
     "quick": Method(recipes.quick, "resnet-quick", recipes.quick_model),
-    "accurate": Method(recipes.accurate, "resnet-quick", lambda _: {"widths": (64, 256, 256)}),
+    "accurate": Method(recipes.accurate, "resnet-quick", lambda _: {"widths": (64, 160, 256)}),
     "finetune": Method(
         finetune, "resnet50", has_start=True, kind=Finetune, describe=describe_start, run=run_finetune
     ),

@@ -108,13 +108,13 @@ def quick(dataset: Dataset, typed: Typed) -> Recipe:
     enlarged = max(1, 16 / min(height, width))  # three stages each halve the map
     side = min(height, width) * enlarged
     share = min(1, len(dataset.train) / 50_000)
-    epochs, batch_size = round(6 / share ** (1 / 3)), max(round(320 * share ** (1 / 2)), 8)
+    epochs, batch_size = round(5 / share ** (1 / 3)), max(round(320 * share ** (1 / 2)), 8)
     grows = side >= 32 and not typed["model"].startswith(OWN_MODULE)
     return Recipe(
         epochs=epochs,
         batch_size=batch_size,
         optimiser="muon",
-        lr=0.11,
+        lr=0.12,
         momentum=0.6,
         nesterov=True,
         rest_lr=0.012,
@@ -125,8 +125,8 @@ def quick(dataset: Dataset, typed: Typed) -> Recipe:
         refit_images=2000,
         log_every=10 if epochs < 10 else 0,
         size=(round(height * enlarged), round(width * enlarged)),
-        image_scales=(0.5, 0.75, 1.0, 1.0, 1.0, 1.0) if grows else (1.0,),
-        augmentation=Augmentation(flip="alternate", translate=round(side / 16)),
+        image_scales=(0.5, 0.5, 1.0, 1.0, 1.0) if grows else (1.0,),
+        augmentation=Augmentation(flip="alternate", translate=max(round(side / 32), 1)),
         balance=balance_for(dataset),
         mirror_view=True,
         **holdout_for(dataset),
@@ -142,7 +142,15 @@ def quick_model(dataset: Dataset) -> Typed:
 def accurate(dataset: Dataset, typed: Typed) -> Recipe:
     """`quick` for longer, on a wider network, with six views at test time."""
     base = quick(dataset, typed)
-    return replace(base, epochs=base.epochs * 2, view_shift=1)
+    return replace(
+        base,
+        epochs=round(base.epochs * 2.8),
+        batch_size=base.batch_size * 2,
+        lr=0.1,
+        image_scales=base.image_scales[:1] + (1.0,) * 6 if len(base.image_scales) > 1 else (1.0,),
+        augmentation=replace(base.augmentation, translate=round(min(base.size) / 16)),
+        view_shift=1,
+    )
 
 
 def scratch(dataset: Dataset, typed: Typed) -> Recipe:
