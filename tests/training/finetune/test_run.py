@@ -96,10 +96,25 @@ def pretend_that_the_head_scores(score, monkeypatch):
 
 def test_trained_layers_that_validate_worse_are_dropped(photos, earlier, monkeypatch):
     head_alone, _ = train(photos, earlier(), unfreeze="none")
-    pretend_that_the_head_scores(0.99, monkeypatch)  # past reach, with two wrong labels
+    pretend_that_the_head_scores(1.1, monkeypatch)
     run, said = train(photos, earlier(), good_enough=1)
     assert "layers are dropped" in said and records_of(run)[-1]["phase"] == 1
     assert same_model(run, head_alone)
+
+
+def test_trained_layers_are_kept_if_validation_cannot_tell(photos, earlier, monkeypatch):
+    pretend_that_the_head_scores(0.9, monkeypatch)
+    monkeypatch.setattr(Phases, "fit_layers", lambda *_: {SCORE: 0.9 - 1 / 21})  # one picture worse
+    assert "layers are kept" in train(photos, earlier(), good_enough=1)[1]
+
+
+def test_layers_that_suit_the_pictures_are_left_alone_unless_a_bar_is_typed(photos, earlier, monkeypatch):
+    monkeypatch.setattr("resnetkit.training.finetune.recipe.TINY", 0)
+    monkeypatch.setattr("resnetkit.training.finetune.run._held_out_accuracy", lambda *_: 0.5)
+    monkeypatch.setattr("resnetkit.training.finetune.examples.loss_of", lambda _, widths, __: 1 / len(widths))
+    run, said = train(photos, earlier())
+    assert "layers suit these pictures" in said and records_of(run)[-1]["phase"] == 0
+    assert records_of(train(photos, earlier(), good_enough=0.9, epochs=1)[0])[-1]["phase"] == 1
 
 
 def test_stops_in_every_part_end_in_the_unbroken_runs_weights(photos, earlier, picture_cache, monkeypatch):

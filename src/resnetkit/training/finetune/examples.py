@@ -21,6 +21,7 @@ from resnetkit.training.finetune.start import has_specific_stage, network_from, 
 from resnetkit.training.job import Job
 
 SAMPLE = 1000
+ANY_GAIN, CLEAR_GAIN = 0.999, 0.9  # the loss with the last stage, over that without
 
 
 @dataclass
@@ -55,11 +56,12 @@ class Frozen:
 
     def choose_stages(self) -> int:
         """The last stage stays if cross-validation is better with it."""
-        if len(self.candidates) == 1 or len(self.sample) < 4:
-            return self.candidates[-1]
-        return min(
-            self.candidates, key=lambda n: loss_of(self._sample_vectors[n], self._widths(n), self.sample)
-        )
+        return self.candidates[-1 if self._loss_with_last_stage <= ANY_GAIN else 0]
+
+    @property
+    def suits_last_stage(self) -> bool:
+        """Whether it helps clearly, as it does on pictures like those that it was trained on."""
+        return self._loss_with_last_stage < CLEAR_GAIN
 
     def examples(self, stages: int) -> Examples:
         train, extractor = self.job.dataset.train, self._extractor(stages)
@@ -109,6 +111,14 @@ class Frozen:
 
     def vectors_of(self, split: Split, stages: int) -> Tensor:
         return self._extractor(stages).all(split, f"Computing {split.name} features")
+
+    @cached_property
+    def _loss_with_last_stage(self) -> float:
+        """As a multiple of the loss without it. Where nothing can be compared, it just stays."""
+        if len(self.candidates) == 1 or len(self.sample) < 4:
+            return ANY_GAIN
+        cut, whole = (loss_of(self._sample_vectors[n], self._widths(n), self.sample) for n in self.candidates)
+        return whole / cut
 
     @cached_property
     def _sample_vectors(self) -> dict[int, Tensor]:

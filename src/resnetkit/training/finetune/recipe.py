@@ -16,9 +16,9 @@ from resnetkit.training.recipes import Recipe, balance_for, holdout_for
 
 MODEL_DEFAULTS = {"head_width": 1024, "stochastic_depth": 0.0}
 LARGE = 5000  # training pictures, from which training the layers gains on nearly any task
-TINY = 100  # and below which too few are held out to tell
+TINY = 200  # and below which too few are held out to tell
+USUAL_BAR = 0.9
 HANDED = 0.8  # of a class's score: where mirroring costs this much, the mirror image is of another class
-LAYER_LR = 0.0001
 LAYER_AUGMENTATION = Augmentation(flip="random", min_area=0.8)
 
 
@@ -27,8 +27,9 @@ class Finetune(Recipe):
     """The optimisation is the head's, unless `unfreeze` names layers: then it is theirs."""
 
     unfreeze: Literal["auto", "none", "last", "all"] = "auto"
-    good_enough: Share = 0.9  # the head's held-out accuracy from which "auto" leaves the layers alone
-    layer_lr: Positive = LAYER_LR  # their rate, if "auto" trains them
+    good_enough: Share = USUAL_BAR  # the head's held-out accuracy from which "auto" leaves the layers alone
+    trust_last_stage: bool = True  # it also does where the pictures are like the pretraining's
+    layer_lr: Positive = 0.0005  # their rate, if "auto" trains them
     stages: Count = 0  # how many of the model's stages to keep; 0 lets cross-validation choose
     mirrored_images: Count = 256  # mirror images that join the head's examples
     check_mirror: bool = True  # whether the pictures may show that mirror images are of another class
@@ -66,7 +67,7 @@ class Finetune(Recipe):
             needs[name] = "another recipe, since finetune keeps batch norm as it is"
         needs["whitening_epsilon"] = "a network that is trained from scratch"
         if self.unfreeze != "auto":
-            needs["good_enough"] = needs["layer_lr"] = "unfreeze = auto"
+            needs |= dict.fromkeys(("good_enough", "trust_last_stage", "layer_lr"), "unfreeze = auto")
         if self.augmentation.flip == "none" and not self.check_mirror:
             needs["mirrored_images"] = "--flip"
         return needs
@@ -78,13 +79,15 @@ def finetune(dataset: Dataset, typed: Typed) -> Finetune:
     if own_module and (typed.get("unfreeze", "all") != "all" or typed.get("stages", 0)):
         raise UserError("Your own module is trained whole. To freeze a part, turn its requires_grad off.")
     unfreeze = typed.get("unfreeze", "all" if own_module else "auto")
-    layers = unfreeze in ("last", "all")
+    layers, good_enough = unfreeze in ("last", "all"), _good_enough(dataset)
     return Finetune(
         **asdict(for_layers(count) if layers else for_head(count, balance))
         | {"refit_images": 256 * own_module},
         augmentation=LAYER_AUGMENTATION if layers else Augmentation(flip="random"),
         unfreeze=unfreeze,
-        good_enough=_good_enough(dataset),
+        good_enough=good_enough,
+        trust_last_stage=good_enough <= USUAL_BAR and not (unfreeze == "auto" and "good_enough" in typed),
+        layer_lr=0.0005 if count < LARGE else 0.0001,  # few steps must each go further
         check_mirror="flip" not in typed,
         size=_size(dataset, typed["model"]),
         normalise="imagenet",
@@ -109,7 +112,7 @@ def for_layers(count: int) -> Optimisation:
     """The head fits already, so few epochs at a low rate do."""
     epochs = min(max(round(80 / math.sqrt(count)), 2), 5)
     batch_size = 16 if count < 2000 else 32
-    return Optimisation(epochs=epochs, batch_size=batch_size, lr=LAYER_LR, **_ADAMW)
+    return Optimisation(epochs=epochs, batch_size=batch_size, lr=0.0001, **_ADAMW)
 
 
 _ADAMW: dict[str, Any] = {
@@ -130,8 +133,8 @@ def _good_enough(dataset: Dataset) -> float:
     if len(dataset.train) >= LARGE:
         return 0.98
     if decide_mirror(dataset.train, count=300).loss > HANDED:
-        return 0.9 if mirror_twins(dataset.train, count=300) else 0.95  # twins teach the head instead
-    return 0.9 if len(dataset.train) >= TINY else 0.0
+        return USUAL_BAR if mirror_twins(dataset.train, count=300) else 0.95  # twins teach the head instead
+    return USUAL_BAR if len(dataset.train) >= TINY else 0.0
 
 
 def _size(dataset: Dataset, model: str) -> tuple[int, int]:

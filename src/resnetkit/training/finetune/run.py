@@ -24,6 +24,8 @@ from resnetkit.training.from_scratch import train_from_scratch
 from resnetkit.training.job import Job
 from resnetkit.training.stopping import SharedError
 
+DOUBTFUL_PICTURES, MOST_DOUBT = 2, 0.1  # by how much trained layers may validate worse, and still be kept
+
 
 def run_finetune(job: Job) -> Classifier:
     recipe = job.recipe
@@ -65,7 +67,13 @@ def run_finetune(job: Job) -> Classifier:
     elif recipe.unfreeze == "auto" and SCORE in record:
         right = folds.right if examples.right_with_twins is None else examples.right_with_twins
         score = trainer.decide("head", lambda: _held_out_accuracy(record, len(phases.watched), right))
-        if score < recipe.good_enough and not _layers_gain(phases, recipe, score, record):
+        trusted = trainer.decide("suited", lambda: frozen.suits_last_stage) and recipe.trust_last_stage
+        if score < recipe.good_enough and trusted:
+            job.note(
+                "The pretrained layers suit these pictures, so training them would probably gain little. "
+                "--set unfreeze=all tries it."
+            )
+        elif score < recipe.good_enough and not _layers_gain(phases, recipe, score, record):
             restore_layers(network, start)
             head.install(network)
     return classifier
@@ -77,20 +85,23 @@ def _held_out_accuracy(record: Record, validated: int, right: np.ndarray) -> flo
 
 
 def _layers_gain(phases: Phases, recipe: Finetune, score: float, head: Record) -> bool:
-    """Train all layers, and say whether validation prefers that to the head alone."""
+    """Train all layers, and say whether to keep them.
+
+    Here they usually gain, and a small validation set is mostly noise, so they get the benefit of the doubt.
+    """
     job = phases.job
     job.note(
         f"The head alone gets about {score:.0%} of unseen pictures right, so all layers are trained too. "
         "--set unfreeze=none skips that."
     )
     layers = phases.fit_layers(recipe.with_all_layers(len(job.dataset.train)))
-    better = (layers[SCORE], -layers["validation_loss"]) > (head[SCORE], -head["validation_loss"])
+    kept = layers[SCORE] >= head[SCORE] - min(DOUBTFUL_PICTURES / len(phases.watched), MOST_DOUBT)
     job.note(
-        f"The trained layers are {'kept' if better else 'dropped'}: balanced validation accuracy is "
+        f"The trained layers are {'kept' if kept else 'dropped'}: balanced validation accuracy is "
         f"{layers[SCORE]:.1%} with them and {head[SCORE]:.1%} without. "
         "Having made the choice, that score is a little hopeful."
     )
-    return better
+    return kept
 
 
 def _describe(job: Job, recipe: Finetune, stages: int, available: int) -> str:
