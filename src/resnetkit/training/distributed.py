@@ -50,7 +50,11 @@ class Group(World):
             tensor /= self.size
 
     def wrap(self, module: nn.Module, *, skips_parameters: bool = False) -> nn.Module:
-        return nn.parallel.DistributedDataParallel(module, find_unused_parameters=skips_parameters)
+        spread = nn.parallel.DistributedDataParallel(module, find_unused_parameters=skips_parameters)
+        # Set last, so that it is freed last. If the reducer were the one to free the group, it would hold the
+        # GIL while it waits for Gloo's threads, which may need the GIL: the process would never exit.
+        spread.last_hold_on_group = spread.process_group
+        return spread
 
     @contextmanager
     def in_contact(self) -> Iterator[None]:
