@@ -19,6 +19,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from timing import heading, row
+
 from resnetkit.support.files import cache_folder
 
 # The command, and the same as a call.
@@ -100,7 +102,7 @@ def clear_way(command, folder):
         (folder / words[0] / "result.json").unlink()
 
 
-def row(command, in_python, folder):
+def measure(command, in_python, folder):
     clear_way(command, folder)
     call = CASES[command]
     script = CALL.format(function=call.partition("(")[0], call=call)
@@ -111,8 +113,8 @@ def row(command, in_python, folder):
     processor = usage.ru_utime + usage.ru_stime
     if in_python:
         seconds, processor = map(float, output.split()[-2:])
-    figures = f"{seconds:.1f} | {processor:.1f} | {usage.ru_maxrss * 1024 / 1e9:.2f} | {silence:.1f}"
-    return f"| `{f'rk.{call}' if in_python else command}` | {figures} | {then or 'the exit'} |"
+    figures = f"{seconds:.1f}", f"{processor:.1f}", f"{usage.ru_maxrss * 1024 / 1e9:.2f}", f"{silence:.1f}"
+    return f"`rk.{call}`" if in_python else f"`{command}`", *figures, then or "the exit"
 
 
 def main():
@@ -127,11 +129,10 @@ def main():
         if not folder.exists():  # in another process: a child's peak memory starts from its parent's
             script = Path(__file__).with_name("command_inputs.py")
             subprocess.run([sys.executable, script, folder, args.fashion], check=True)
-        print("| Case | Seconds | Processor seconds | Peak memory, GB | Longest silence, s | Ended by |")
-        print("| --- | ---: | ---: | ---: | ---: | --- |")
+        heading("Case", "Seconds", "Processor seconds", "Peak memory, GB", "Longest silence, s", "Ended by")
         for command in CASES:
             if any(word in command for word in args.only):
-                print(row(command, args.python, folder), flush=True)
+                row(*measure(command, args.python, folder))
 
 
 if __name__ == "__main__":
