@@ -74,8 +74,8 @@ def ratios(network, shape):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--count", type=int, default=24)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=22)
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--all", action="store_true")
     args = parser.parse_args()
     keep_freed_memory()

@@ -1,6 +1,7 @@
 """The accelerated model agrees with the original, however it is used."""
 
 import copy
+import warnings
 import pickle
 import random
 
@@ -14,6 +15,8 @@ from torch.nn import functional
 import resnetkit as rk
 from resnetkit.kernels.convolution import convolution_kernel
 from tests.kernels.reference import TOLERANCE, assert_matches_float64, error, randomised
+
+pytestmark = pytest.mark.filterwarnings("ignore:Not accelerated")
 
 
 @pytest.fixture
@@ -156,6 +159,16 @@ def test_hooks_added_later_run_and_are_reported(pair, x, name):
         handle.remove()
     assert "hooks" not in pair[0].summary()
     assert_same(*pair, x)
+
+
+def test_the_user_is_told_of_convolutions_that_hooks_keep_off_the_kernels(pair, x):
+    fast, _ = pair
+    fast.fc.register_forward_hook(lambda *_: None)
+    with warnings.catch_warnings(action="error"):
+        fast(x)
+    fast.layer1.register_forward_hook(lambda *_: None)
+    with pytest.warns(UserWarning, match="Not accelerated: layer1, which has hooks"):
+        fast(x)
 
 
 def test_double_backward_raises(pair, x):

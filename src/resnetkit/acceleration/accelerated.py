@@ -1,5 +1,6 @@
 """`accelerate(model)`: the same model, with its forward and backward pass on the kernels."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -10,7 +11,8 @@ from torch import nn
 from resnetkit.acceleration.rewriting import Coverage, Rewriter
 from resnetkit.acceleration.tracing import Holder, has_global_hooks, signature, trace
 from resnetkit.kernels.startup import prepare
-from resnetkit.support.progress import SILENT, Progress
+from resnetkit.support.console import ConsoleProgress
+from resnetkit.support.progress import Progress
 
 # Training and evaluation, each with and without gradients, and room for a few frozen layers.
 _KEPT_PROGRAMS = 8
@@ -76,6 +78,8 @@ class Accelerated(nn.Module):
         if len(args) != 1 or kwargs or _obstacle(args[0]):
             return self.original(*args, **kwargs)
         program = self._program()
+        if missed := program.coverage.missed:
+            warnings.warn(f"Not accelerated: {'; '.join(missed)}.", stacklevel=1)
         return program.forward(program.holder, args[0])
 
     def _program(self) -> _Program:
@@ -118,7 +122,7 @@ def _obstacle(x: Any) -> str | None:
     return "a hook is registered for all modules" if has_global_hooks() else None
 
 
-def accelerate(model: nn.Module, progress: Progress = SILENT) -> Accelerated:
+def accelerate(model: nn.Module, progress: Progress | None = None) -> Accelerated:
     """A faster view of `model`, for training and inference in float32 on the CPU.
 
     It shares parameters, buffers and state-dict keys with `model`, so an optimiser or a checkpoint
@@ -127,5 +131,5 @@ def accelerate(model: nn.Module, progress: Progress = SILENT) -> Accelerated:
     if isinstance(model, Accelerated):
         return model
     if all(parameter.is_cpu for parameter in model.parameters()):
-        prepare(progress)
+        prepare(progress or ConsoleProgress())
     return Accelerated(model)

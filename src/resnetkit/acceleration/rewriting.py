@@ -25,6 +25,7 @@ class Coverage:
 
     fused: Counter[str] = field(default_factory=Counter)
     left: Counter[str] = field(default_factory=Counter)
+    missed: list[str] = field(default_factory=list)  # of those left, the uninspected ones with convolutions
 
 
 def laid_out_like(value: Any, example: Any) -> Any:
@@ -185,6 +186,8 @@ class Rewriter:
         self.values[node] = copied
         if node.op.startswith("call"):
             self.coverage.left[self._describe(node, module)] += 1
+        if module in self.whole and any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
+            self.coverage.missed.append(self._describe(node, module))
 
     def _tensor(self, node: fx.Node) -> fx.Node:
         value = self.values[node]
