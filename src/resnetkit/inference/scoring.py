@@ -15,7 +15,7 @@ from resnetkit.inference.confidence import describe
 from resnetkit.inference.views import Views
 from resnetkit.models import Network
 from resnetkit.support.errors import UserError
-from resnetkit.support.progress import SILENT, Progress
+from resnetkit.support.progress import SILENT, Progress, importing
 
 BATCH_PIXELS = 16 * 224 * 224
 MAX_BATCH = 256
@@ -90,7 +90,8 @@ class Scorer(nn.Module):
             self.pixels_so_far += count * self.views.count * math.prod(self.preprocessing.size)
             worth_it = self.pixels_so_far >= WORTH_ACCELERATING and device_of(self.network).type == "cpu"
             if worth_it and self.may_accelerate:
-                from resnetkit.acceleration import accelerate
+                with importing(progress, "Numba"):
+                    from resnetkit.acceleration import accelerate
 
                 self.body = accelerate(self.body, progress)
 

@@ -12,7 +12,7 @@ from resnetkit.data import Batches, Dataset, Order, Preprocessing, Split
 from resnetkit.inference import Evaluation
 from resnetkit.support.errors import UserError
 from resnetkit.support.plain import plain
-from resnetkit.support.progress import Progress
+from resnetkit.support.progress import Progress, importing
 from resnetkit.training.checkpoints import Checkpoint, Record, Saved
 from resnetkit.training.config import flatten, write_config
 from resnetkit.training.devices import Precision, autocast
@@ -91,7 +91,8 @@ class Job:
         if not self.on_kernels:
             self.note(f"Path: stock PyTorch operators on {self.hardware}.")
             return module
-        from resnetkit.acceleration import accelerate  # loads Numba
+        with importing(self.progress, "Numba"):
+            from resnetkit.acceleration import accelerate
 
         fast = accelerate(module, self.progress)
         if fast.summary().startswith("On the kernels: nothing"):
