@@ -39,8 +39,16 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise UserError(
-            f'{purpose} needs the {extra} extra. In the resnetkit folder, run: pip install ".[{extra}]"'
+            f"{purpose} needs the {extra} extra. Run: pip install {_packages_of(extra)}"
         ) from error
+
+
+def _packages_of(extra: str) -> str:
+    """By their own names, which works however resnetkit itself was installed."""
+    from importlib.metadata import requires
+
+    requirements = (line.partition(";") for line in requires("resnetkit") or ())
+    return " ".join(name.strip() for name, _, condition in requirements if f"'{extra}'" in condition)
 
 
 def nothing_read(errors: Sequence[tuple[str, str]]) -> UserError:
