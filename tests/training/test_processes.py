@@ -6,10 +6,13 @@ import random
 import signal
 import sys
 import time
+import weakref
 
 import numpy as np
 import pytest
+import torch
 
+from resnetkit.training.distributed import join_group
 from tests.training.helpers import (
     TINY_OPTIONS,
     blobs,
@@ -47,6 +50,23 @@ def test_kills_at_random_moments_end_in_the_unbroken_runs_weights(tmp_path, data
     assert same_model(run, tmp_path / "whole")
     assert [r["loss"] for r in records_of(run)] == [r["loss"] for r in records_of(tmp_path / "whole")]
     assert not list(run.glob(".*.partial"))
+
+
+def test_leaving_a_group_ends_it_though_a_wrapped_module_lives_on(monkeypatch):
+    """Or Gloo's threads would outlive the run, and now and then hang or abort its process."""
+    for name, value in {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": "0",
+        "WORLD_SIZE": "1",
+        "RANK": "0",
+    }.items():
+        monkeypatch.setenv(name, value)
+    with join_group() as world:
+        spread = world.wrap(torch.nn.Linear(2, 2))
+        spread(torch.ones(1, 2)).sum().backward()
+        group = weakref.ref(spread.process_group)
+        assert world.gather("a") == ["a"]
+    assert group() is None
 
 
 def test_two_processes_take_the_steps_of_one(tmp_path):

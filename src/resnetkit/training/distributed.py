@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import torch
 import torch.distributed as dist
@@ -21,14 +22,19 @@ PATIENCE = timedelta(hours=6)
 
 
 class Group(World):
+    def __init__(self) -> None:
+        super().__init__(dist.get_rank(), dist.get_world_size(), int(os.environ.get("LOCAL_RANK", "0")))
+        self._group = dist.new_group(timeout=PATIENCE)  # parts of PyTorch keep the default one for ever
+        self._wrappers: WeakSet[nn.Module] = WeakSet()
+
     def total(self, numbers: Sequence[float]) -> list[float]:
         sums = torch.tensor(numbers, dtype=torch.float64)
-        dist.all_reduce(sums)
+        dist.all_reduce(sums, group=self._group)
         return sums.tolist()
 
     def gather(self, value: T) -> list[T]:
         values = [value] * self.size
-        dist.all_gather_object(values, value)
+        dist.all_gather_object(values, value, group=self._group)
         return values
 
     def share(self, work: Callable[[], T]) -> T:
@@ -39,22 +45,32 @@ class Group(World):
                 outcome[0] = work()
             except UserError as error:
                 outcome[1], cause = str(error), error.__cause__
-        dist.broadcast_object_list(outcome)
+        dist.broadcast_object_list(outcome, group=self._group)
         if outcome[1] is not None:
             raise SharedError(outcome[1]) from cause
         return outcome[0]
 
     def average(self, tensors: Sequence[Tensor]) -> None:
         for tensor in tensors:
-            dist.all_reduce(tensor)
+            dist.all_reduce(tensor, group=self._group)
             tensor /= self.size
 
     def wrap(self, module: nn.Module, *, skips_parameters: bool = False) -> nn.Module:
-        spread = nn.parallel.DistributedDataParallel(module, find_unused_parameters=skips_parameters)
-        # Set last, so that it is freed last. If the reducer were the one to free the group, it would hold the
-        # GIL while it waits for Gloo's threads, which may need the GIL: the process would never exit.
-        spread.last_hold_on_group = spread.process_group
+        spread = nn.parallel.DistributedDataParallel(
+            module, process_group=self._group, find_unused_parameters=skips_parameters
+        )
+        self._wrappers.add(spread)
         return spread
+
+    def close(self) -> None:
+        """End Gloo's threads now. They take the GIL after each operation, which goes wrong at any later time.
+
+        A process that is exiting aborts, and a wrapper that frees the group holds the GIL, and so hangs.
+        """
+        for spread in list(self._wrappers):  # a traceback or a cycle may still hold one
+            vars(spread).clear()
+        dist.destroy_process_group(self._group)
+        del self._group
 
     @contextmanager
     def in_contact(self) -> Iterator[None]:
@@ -74,8 +90,7 @@ def join_group() -> Iterator[Group]:
         with_gpus = torch.cuda.is_available() and dist.is_nccl_available()
         dist.init_process_group("cpu:gloo,cuda:nccl" if with_gpus else "gloo", timeout=PATIENCE)
     try:
-        group = Group(dist.get_rank(), dist.get_world_size(), int(os.environ.get("LOCAL_RANK", "0")))
-        with group.in_contact():
+        with closing(Group()) as group, group.in_contact():
             yield group
     finally:
         if ours:
