@@ -24,7 +24,7 @@ PATIENCE = timedelta(hours=6)
 class Group(World):
     def __init__(self) -> None:
         super().__init__(dist.get_rank(), dist.get_world_size(), int(os.environ.get("LOCAL_RANK", "0")))
-        self._group = dist.new_group(timeout=PATIENCE)  # parts of PyTorch keep the default one for ever
+        self._group: Any = dist.new_group(timeout=PATIENCE)  # parts of PyTorch keep the default one for ever
         self._wrappers: WeakSet[nn.Module] = WeakSet()
 
     def total(self, numbers: Sequence[float]) -> list[float]:
