@@ -6,6 +6,7 @@ import torchvision
 from torch import nn
 
 import resnetkit as rk
+from resnetkit.studies.paths import PathGradients
 from resnetkit.studies.surgery import swappable
 from tests.studies.networks import KINDS, batch, network
 
@@ -88,3 +89,10 @@ def test_the_original_is_left_alone(operate):
 def test_what_cannot_be_done_is_refused(operate, message):
     with pytest.raises(rk.UserError, match=message):
         operate(network("resnet14"))
+
+
+def test_a_bypass_outlasts_new_blocks_and_has_no_paths():
+    model = rk.create("resnet8", head_bypass=True).eval()
+    assert torch.equal(rk.insert_blocks(model, [2])(IMAGES), model(IMAGES))
+    with pytest.raises(rk.UserError, match="head_bypass"):
+        PathGradients(model, IMAGES, LABELS)

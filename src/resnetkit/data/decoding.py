@@ -68,7 +68,7 @@ def decode_with_size(source: Any, at_least: int | None = None) -> tuple[Image.Im
             size = (0, 0)  # known after loading, when Pillow has turned a TIFF upright
         deep_colour = image is not source and _has_deep_colour(image)
         image.load()
-        if image.mode == "F" and not np.isfinite(image).any():  # some NaNs are a map's or a scan's "no data"
+        if image.mode == "F" and not np.isfinite(np.asarray(image)).any():  # some may just mark "no data"
             raise Unreadable("all its pixels are NaN or infinite", source)
         turn = _turn(image)
         picture = to_rgb(_with_low_bytes(image, source) if deep_colour else image)

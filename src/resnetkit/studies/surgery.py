@@ -10,6 +10,7 @@ from typing import Any
 from torch import nn
 
 from resnetkit.models import Block, Bottleneck, Network, zero_branch
+from resnetkit.models.resnet import BypassedStage
 from resnetkit.support.errors import UserError
 
 
@@ -78,7 +79,7 @@ def insert_blocks(model: nn.Module, after: Iterable[int]) -> Network:
     hosts = [_block(network, number) for number in after]
     for name, stage in list(network.named_children()):
         if any(unit in hosts for unit in stage.children()):
-            deeper = type(stage)()
+            deeper = BypassedStage() if isinstance(stage, BypassedStage) else nn.Sequential()
             for unit in stage.children():
                 deeper.extend([unit, *(_zeroed_follower(host) for host in hosts if host is unit)])
             deeper.training = stage.training

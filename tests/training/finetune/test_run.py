@@ -221,5 +221,5 @@ def test_pretrained_features_overrule_a_wrong_decision_to_mirror(monkeypatch):
         "resnetkit.training.plans.decide_mirror", lambda split: Mirror(True, "a test says so")
     )
     data = {"train": arrows(80, 96, [1, -1]), "test": arrows(40, 96, [1, -1], seed=1)}
-    run, said = train(data, "resnet18", size=96, head_width=256)
+    run, said = train(data, "resnet18", size=96, head_width=256, epochs=100)  # the default number
     assert "Mirroring is off after all" in said and run.accuracy >= 0.95
