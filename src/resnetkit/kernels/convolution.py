@@ -98,6 +98,36 @@ def _multiply(job: Job, block: Block, part: Part, scratch: int, for_weights: boo
 
 
 @helper
+def _part(job: Job, block: Block, first_input: int) -> Part:
+    inputs = min(job.layout.reach, job.filters.inputs - first_input)
+    return Part(first_input, inputs, block.channel, block.channels)
+
+
+@helper
+def _add_to_gradient(job: Job, block: Block, scratch: int, first: bool, out: int) -> None:
+    """Add a block to the weights' gradient. The last block has an `out` to unpack it to."""
+    layout, gradient = job.layout, scratch + job.layout.gradient
+    for i in range(0, job.filters.inputs, layout.reach):
+        for n in range(layout.cleared * first):
+            floats(gradient)[n] = 0.0
+        part = _part(job, block, i)
+        _multiply(job, block, part, scratch, True, layout.cleared > 0 or not first)
+        if out:
+            move_filters(job.filters, out, part, gradient, scratch + layout.stage, False)
+
+
+@helper
+def _apply_weights(job: Job, block: Block, scratch: int, first: bool) -> None:
+    """Multiply a block's windows by the weights, which the first block packs."""
+    layout = job.layout
+    for i in range(0, job.filters.inputs, layout.reach):
+        part = _part(job, block, i)
+        if first:
+            move_filters(job.filters, job.weight, part, scratch + layout.packed, scratch + layout.stage, True)
+        _multiply(job, block, part, scratch, False, i > 0)
+
+
+@helper
 def _tiles_as_windows(axis: Axis) -> Axis:
     return Axis(axis.tiles, axis.tile, axis.tile, 0, axis.tile)
 
@@ -107,7 +137,6 @@ def convolution_kernel(jobs: Any, share: int) -> None:
     job = jobs[0]
     layout, filters = job.layout, job.filters
     scratch = job.scratch + share * layout.scratch
-    packed, gradient, stage = scratch + layout.packed, scratch + layout.gradient, scratch + layout.stage
     group, split = divmod(share, layout.splits)
     first_tile, end_tile = portion(layout.tiles, layout.groups, group)
     first_panel, end_panel = portion((filters.outputs + PANEL - 1) // PANEL, layout.splits, split)
@@ -132,21 +161,9 @@ def convolution_kernel(jobs: Any, share: int) -> None:
             if job.partner.data:
                 rows, columns = _tiles_as_windows(job.rows), _tiles_as_windows(job.columns)
                 read_tiles(job.partner, rows, columns, block, results, filters.winograd)
-                for i in range(0, filters.inputs, layout.reach):
-                    part = Part(i, min(layout.reach, filters.inputs - i), channel, channels)
-                    for n in range(layout.cleared * first):
-                        floats(gradient)[n] = 0.0
-                    _multiply(job, block, part, scratch, True, layout.cleared > 0 or not first)
-                    if last:
-                        move_filters(
-                            filters, job.gradients + group * job.weight_size, part, gradient, stage, False
-                        )
+                _add_to_gradient(job, block, scratch, first, (job.gradients + group * job.weight_size) * last)
             if job.sink.data:
-                for i in range(0, filters.inputs, layout.reach):
-                    part = Part(i, min(layout.reach, filters.inputs - i), channel, channels)
-                    if first:
-                        move_filters(filters, job.weight, part, packed, stage, True)
-                    _multiply(job, block, part, scratch, False, i > 0)
+                _apply_weights(job, block, scratch, first)
                 write_tiles(job.sink, job.rows, job.columns, block, results, filters.winograd, share)
 
 

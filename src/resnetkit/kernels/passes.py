@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from resnetkit.kernels.launch import address, kernel, portion
+from resnetkit.kernels.launch import address, helper, kernel, portion
 from resnetkit.kernels.maps import Run, Sink, Source, Strip, read_pixels, write_pixels
 from resnetkit.kernels.processor import RUN
 
@@ -14,6 +14,19 @@ FLOATS_PER_THREAD = 16_384
 
 def shares_for(tensor: torch.Tensor) -> int:
     return max(1, min(torch.get_num_threads(), tensor.numel() // FLOATS_PER_THREAD))
+
+
+@helper
+def _run_length(channels: int) -> int:
+    return max(RUN // channels, 4)
+
+
+@helper
+def _run_at(line: int, x: int, height: int, width: int, channels: int, whole: int) -> tuple[Run, Strip]:
+    """The run that starts at a pixel of a line, and where it lies in a whole map of that shape."""
+    image, y = divmod(line, height)
+    run = Run(image, y, x, 1, min(_run_length(channels), width - x), 0, channels)
+    return run, Strip(whole + (line * width + x) * channels, 0, channels)
 
 
 class Reading(NamedTuple):
@@ -26,13 +39,10 @@ class Reading(NamedTuple):
 @kernel(Reading)
 def reading_kernel(jobs: Any, share: int) -> None:
     source, out, lines, shares = jobs[0]
-    longest = max(RUN // source.pixel, 4)
-    first, end = portion(lines, shares, share)
-    for line in range(first, end):
-        image, y = divmod(line, source.height)
-        for x in range(0, source.width, longest):
-            run = Run(image, y, x, 1, min(longest, source.width - x), 0, source.pixel)
-            read_pixels(source, run, Strip(out + line * source.row + x * source.pixel, 0, source.pixel))
+    for line in range(*portion(lines, shares, share)):
+        for x in range(0, source.width, _run_length(source.pixel)):
+            run, strip = _run_at(line, x, source.height, source.width, source.pixel, out)
+            read_pixels(source, run, strip)
 
 
 def read_into(out: torch.Tensor, source: Source) -> torch.Tensor:
@@ -52,15 +62,10 @@ class Writing(NamedTuple):
 @kernel(Writing)
 def writing_kernel(jobs: Any, share: int) -> None:
     sink, data, lines, shares = jobs[0]
-    longest = max(RUN // sink.channels, 4)
-    first, end = portion(lines, shares, share)
-    for line in range(first, end):
-        image, y = divmod(line, sink.height)
-        for x in range(0, sink.width, longest):
-            run = Run(image, y, x, 1, min(longest, sink.width - x), 0, sink.channels)
-            write_pixels(
-                sink, run, Strip(data + (line * sink.width + x) * sink.channels, 0, sink.channels), share
-            )
+    for line in range(*portion(lines, shares, share)):
+        for x in range(0, sink.width, _run_length(sink.channels)):
+            run, strip = _run_at(line, x, sink.height, sink.width, sink.channels, data)
+            write_pixels(sink, run, strip, share)
 
 
 def write_from(data: torch.Tensor, sink: Sink) -> None:
