@@ -11,7 +11,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from timing import KEEP_MEMORY, compile_kernels, heading, row, timed
+from timing import KEEP_MEMORY, compile_kernels, heading, mean_accuracy, row, timed
 
 HERE = Path(__file__).parent
 
@@ -55,16 +55,9 @@ def main():
     for recipe in args.recipes:
         against = peers.get(recipe) or (airbench(),)
         runs = [ours(args.data, recipe, seed) for seed in args.seeds]
-        scores, seconds = (
-            [run.result["accuracy"] for run in runs],
-            statistics.median(run.seconds for run in runs),
-        )
-        each = f" ({', '.join(f'{100 * score:.2f}' for score in scores)})" * (len(scores) > 1)
-        memory, ratios = (
-            max(run.gigabytes for run in runs),
-            " and ".join(f"{peer / seconds:.1f}" for peer in against),
-        )
-        row(f"`{recipe}`", f"{statistics.mean(scores):.2%}{each}", f"{seconds:,.0f}", f"{memory:.1f}", ratios)
+        seconds, memory = statistics.median(run.seconds for run in runs), max(run.gigabytes for run in runs)
+        ratios = " and ".join(f"{peer / seconds:.1f}" for peer in against)
+        row(f"`{recipe}`", mean_accuracy(runs), f"{seconds:,.0f}", f"{memory:.1f}", ratios)
 
 
 if __name__ == "__main__":

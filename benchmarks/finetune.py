@@ -9,19 +9,16 @@ bfloat16 where the processor has it, and glibc told to keep freed memory.
 
 import argparse
 import json
-import os
 import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
+
+from timing import KEEP_MEMORY, Finished, compile_kernels, heading, mean_accuracy, row, timed
 
 from resnetkit.support.files import cache_folder
 
 TRASHNET = Path(__file__).resolve().parents[2] / "shared" / "data" / "trashnet"
-KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2**32)}
 EPOCHS = 5
 
 
@@ -67,21 +64,6 @@ def usual_finetune(folder: Path, seed: int, out: Path, accelerated: bool) -> flo
     return right / len(test)
 
 
-def measure(command: list, environment: dict[str, str]) -> dict[str, float]:
-    started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | environment) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"Failed: {command}")
-    return {
-        "accuracy": json.loads(output).get("accuracy"),
-        "seconds": time.perf_counter() - started,
-        "cpu_seconds": usage.ru_utime + usage.ru_stime,
-        "gigabytes": usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6),
-    }
-
-
 def empty_cache(scratch: Path) -> dict[str, str]:
     """An environment with no cached pictures or features. Kernels are compiled only once, so they stay."""
     if cache_folder().is_dir():
@@ -89,22 +71,15 @@ def empty_cache(scratch: Path) -> dict[str, str]:
     return {"RESNETKIT_CACHE": str(scratch / "cache")}
 
 
-def ours(arguments: argparse.Namespace, seed: int, scratch: Path) -> dict[str, float]:
-    command = [sys.executable, "-m", "resnetkit", "train", arguments.folder, "--json", "--seed", str(seed)]
-    return measure([*command, "--out", scratch / "run"], empty_cache(scratch))
+def ours(arguments: argparse.Namespace, seed: int, scratch: Path) -> Finished:
+    options = "--json", "--seed", seed, "--out", scratch / "run"
+    return timed("-m", "resnetkit", "train", arguments.folder, *options, environment=empty_cache(scratch))
 
 
-def peer(arguments: argparse.Namespace, seed: int, scratch: Path) -> dict[str, float]:
-    command = [
-        sys.executable,
-        __file__,
-        arguments.folder,
-        "--seeds",
-        str(seed),
-        "--be-peer",
-        scratch / "peer.pt",
-    ]
-    return measure(command + ["--accelerate-peer"] * arguments.accelerate_peer, KEEP_MEMORY)
+def peer(arguments: argparse.Namespace, seed: int, scratch: Path) -> Finished:
+    options = ["--seeds", seed, "--be-peer", scratch / "peer.pt"]
+    options += ["--accelerate-peer"] * arguments.accelerate_peer
+    return timed(__file__, arguments.folder, *options, environment=KEEP_MEMORY)
 
 
 def main() -> None:
@@ -121,17 +96,16 @@ def main() -> None:
         )
         print(json.dumps({"accuracy": accuracy}))
         return
+    compile_kernels()
     results = {side: [] for side in (ours, peer) if arguments.only in (None, side.__name__)}
     for seed in arguments.seeds:
         for side, runs in results.items():
             with tempfile.TemporaryDirectory() as scratch:
                 runs.append(side(arguments, seed, Path(scratch)))
+    heading("Side", "Test accuracy", "Median seconds", "Peak memory, GB")
     for side, runs in results.items():
-        accuracy, seconds, _, gigabytes = ([run[key] for run in runs] for key in runs[0])
-        print(
-            f"{side.__name__}: {statistics.mean(accuracy):.1%} (mean of {len(runs)}), "
-            f"{statistics.median(seconds):.0f} s (median), {max(gigabytes):.2f} GB"
-        )
+        seconds, memory = statistics.median(run.seconds for run in runs), max(run.gigabytes for run in runs)
+        row(side.__name__, mean_accuracy(runs), f"{seconds:,.0f}", f"{memory:.1f}")
 
 
 if __name__ == "__main__":

@@ -45,6 +45,12 @@ def taking_turns(calls, rounds, warm_up=2):
     return {name: statistics.median(row[name] for row in times[warm_up:]) for name in calls}
 
 
+def mean_accuracy(runs):
+    scores = [run.result["accuracy"] for run in runs]
+    each = ", ".join(f"{100 * score:.2f}" for score in scores)
+    return f"{statistics.mean(scores):.2%}" + f" ({each})" * (len(scores) > 1)
+
+
 def heading(*names):
     row(*names)
     row(*["---"] * len(names))
