@@ -53,6 +53,20 @@ def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(rows, c
     assert (core - diagonal.diag_embed()).abs().max() < 0.15  # loose enough for bfloat16
 
 
+@pytest.mark.parametrize("iterations", [1, 2, 3, 4, 7])
+@pytest.mark.parametrize("rank", [1, 5, 48])
+def test_joined_iterations_are_the_plain_ones(iterations, rank, monkeypatch):
+    monkeypatch.setattr("resnetkit.training.optimisers.has_bfloat16", lambda device: False)
+    torch.manual_seed(0)
+    matrices = torch.randn(2, 48, rank) @ torch.randn(2, rank, 300)
+    left, values, right = torch.linalg.svd(matrices.double(), full_matrices=False)
+    values = values / values.norm(dim=1, keepdim=True)
+    for _ in range(iterations):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    expected = left * values[:, None] @ right
+    assert (orthogonalise(matrices, iterations) - expected).norm() < 5e-3 * expected.norm()
+
+
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_muon_matches_a_plain_float64_version(layout, monkeypatch):
     monkeypatch.setattr("resnetkit.training.optimisers.has_bfloat16", lambda device: False)

@@ -18,20 +18,28 @@ from resnetkit.training.optimisation import Optimisation
 
 CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
 NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # Jordan et al. 2024: the steepest quintic that stays near 1
+JOINED_ITERATIONS = 3  # Each magnifies the Gram matrix's rounding twelvefold, which float32 bears for three.
 
 
 def orthogonalise(matrices: Tensor, iterations: int) -> Tensor:
     """Move the singular values of `matrices` (count, rows, columns) towards 1, and keep their vectors."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT, iterations).mT
-    a, b, c = NEWTON_SCHULZ
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     if has_bfloat16(x.device):
         x = x.bfloat16()
-    for _ in range(iterations):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    together = 1 if x.dtype is torch.bfloat16 else JOINED_ITERATIONS
+    for done in range(0, iterations, together):
+        x = _newton_schulz(x @ x.mT, min(together, iterations - done)) @ x
     return x.to(matrices.dtype)
+
+
+def _newton_schulz(gram: Tensor, iterations: int) -> Tensor:
+    """The matrix by which the iterations multiply x, from x @ x.T. For filters that is far smaller than x."""
+    a, b, c = NEWTON_SCHULZ
+    step = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+    step.diagonal(dim1=1, dim2=2).add_(a)
+    return step if iterations == 1 else _newton_schulz(step @ gram @ step, iterations - 1) @ step
 
 
 class Group:

@@ -47,7 +47,7 @@ def suited(
 
 
 def _iteration_cost(design: Architecture) -> int:
-    """The multiply-adds of one Newton-Schulz iteration on every convolution's filters."""
+    """The multiply-adds of one plain Newton-Schulz iteration on every convolution's filters."""
     with torch.device("meta"):
         layers = [layer for layer in assemble(design).modules() if isinstance(layer, nn.Conv2d)]
     matrices = (sorted(layer.weight.flatten(1).shape) for layer in layers)
