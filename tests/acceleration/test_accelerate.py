@@ -1,9 +1,9 @@
 """The accelerated model agrees with the original, however it is used."""
 
 import copy
-import warnings
 import pickle
 import random
+import warnings
 
 import pytest
 import timm

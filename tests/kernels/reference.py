@@ -16,6 +16,7 @@ from resnetkit.acceleration import accelerate
 from resnetkit.kernels import functions, operators
 from resnetkit.kernels.convolution import convolution_kernel
 from resnetkit.kernels.pending import tensor
+from resnetkit.kernels.schemes import Extent
 
 TOLERANCE = 1e-4
 
@@ -42,7 +43,18 @@ class Decisions(TorchFunctionMode):
             if extents[0].kernel * extents[1].kernel > 1:
                 self.choices.append((extents, choices.long()))
 
-        with mock.patch.object(operators, "relu", relu), mock.patch.object(functions, "pool", pool):
+        def new_map(*shape, original=functions.new_map, **options):
+            maps.append(original(*shape, **options))
+            return maps[-1]
+
+        def convolve(plan, source, weight, sink, original=functions.convolve):
+            original(plan, source, weight, sink)
+            if sink.choices:
+                extents = [Extent(2 * side, 2, 2, 0) for side in (sink.height, sink.width)]
+                self.choices.append((extents, maps[-1].long()))
+
+        maps, spies = [], {"pool": pool, "new_map": new_map, "convolve": convolve}
+        with mock.patch.object(operators, "relu", relu), mock.patch.multiple(functions, **spies):
             return accelerate(model)(x)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):

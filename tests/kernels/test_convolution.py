@@ -8,6 +8,8 @@ from torch import nn
 
 from resnetkit.acceleration import accelerate
 from resnetkit.kernels import planning, schemes
+from resnetkit.kernels.pooling import pooling_kernel
+from resnetkit.kernels.processor import LANES
 from resnetkit.models.blocks import Bottleneck, PreActBlock, ResidualBlock
 from tests.kernels.reference import assert_matches_float64, randomised
 
@@ -16,13 +18,15 @@ sides = st.integers(1, 19)
 threads = st.sampled_from([1, 2, 3, 16])
 
 
-def only_scheme(index):
+def only_scheme(index, backward_index=None):
     """Take one of the schemes that fit, whether or not it is the cheapest."""
     planning.plan.cache_clear()
 
-    def one(*args):
-        fitting = schemes.schemes(*args)
-        return [fitting[index % len(fitting)]]
+    def one(rows, columns, backward):
+        fitting = schemes.schemes(rows, columns, backward)
+        return [
+            fitting[(backward_index if backward and backward_index is not None else index) % len(fitting)]
+        ]
 
     return mock.patch.object(planning, "schemes", one)
 
@@ -111,6 +115,36 @@ def test_blocks_fused(block, batch, width, size, stride, training, frozen, mean,
     for parameter in model.parameters():
         parameter.requires_grad_(random.random() >= frozen)
     assert_matches_float64(model, (torch.randn(batch, 3, *size) + mean).requires_grad_(random.random() < 0.5))
+
+
+@settings(max_examples=120)
+@given(
+    shape=st.tuples(st.integers(2, 6), channels, st.integers(6, 21), st.integers(6, 21)),
+    outputs=channels,
+    even=st.sampled_from([True, True, False]),
+    padding=st.integers(0, 2),
+    follower=st.sampled_from(["nothing", "bias", "training", "frozen"]),
+    input_gradient=st.booleans(),
+    direct_backward=st.booleans(),
+    threads=threads,
+)
+def test_convolution_with_pool(
+    shape, outputs, even, padding, follower, input_gradient, direct_backward, threads
+):
+    torch.manual_seed(0)
+    torch.set_num_threads(threads)
+    x = torch.randn(*shape[:2], *(side - side % 2 * even for side in shape[2:]), requires_grad=input_gradient)
+    model = nn.Sequential(
+        nn.Conv2d(shape[1], outputs, 3, 1, padding, bias=follower == "bias"), nn.MaxPool2d(2)
+    )
+    if follower in ("training", "frozen"):
+        model.extend([nn.BatchNorm2d(outputs), nn.ReLU()]).train(follower == "training")
+    launches = pooling_kernel.launches
+    with only_scheme(-1, 0 if direct_backward else -1), mock.patch.object(planning, "WORTH_A_THREAD", 0):
+        assert_matches_float64(randomised(model), x)
+        assert pooling_kernel.launches == launches or not even or shape[1] <= LANES // 2
+        with torch.no_grad():
+            assert_matches_float64(model, x)
 
 
 @pytest.mark.parametrize("padding", [0, 1])

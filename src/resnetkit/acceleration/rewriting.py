@@ -11,7 +11,7 @@ from torch import fx, nn
 from torch.nn import functional
 
 from resnetkit.kernels import operators
-from resnetkit.kernels.checks import obstacle
+from resnetkit.kernels.checks import halves, obstacle
 from resnetkit.kernels.finishing import FinishedConvolution
 from resnetkit.kernels.pending import tensor
 
@@ -123,14 +123,18 @@ class Rewriter:
         return True
 
     def _fuse_convolution(self, node: fx.Node, shared: bool) -> None:
-        """Take in the batch norm that follows, and where no gradient is needed, the add and the ReLU too."""
+        """Take in a 2x2 pool and the batch norm that follow, or without gradients, the add and the ReLU."""
         taken, layer, norm, shortcut = {"convolution": node}, self._layer(node, nn.Conv2d), None, None
-        if (after := _only_user(node)) and (norm := self._layer(after, nn.BatchNorm2d)):
+        if (after := _only_user(node)) and (pool := self._layer(after, nn.MaxPool2d)) and halves(pool):
+            taken["max pool"], after = after, _only_user(after)
+        if after and (norm := self._layer(after, nn.BatchNorm2d)):
             taken["batch norm"], after = after, _only_user(after)
         x = self.values[node.all_input_nodes[0]]
-        if torch.is_grad_enabled():
-            layers = self._constant(layer), self._constant(norm)
-            value = self.graph.call_function(operators.convolution, (x, *layers, shared))
+        if torch.is_grad_enabled() or "max pool" in taken:
+            function = operators.pooled_convolution if "max pool" in taken else operators.convolution
+            value = self.graph.call_function(
+                function, (x, self._constant(layer), self._constant(norm), shared)
+            )
         else:
             if after and (other := _shortcut(after)):
                 taken["add"], shortcut, after = after, self.values[other], _only_user(after)

@@ -63,6 +63,11 @@ def obstacle(layer: nn.Module) -> str | None:
     return next((name for name, present in found.items() if present), None)
 
 
+def halves(pool: nn.MaxPool2d) -> bool:
+    settings = pool.kernel_size, pool.stride or pool.kernel_size, pool.padding
+    return list(map(_pair, settings)) == [(2, 2), (2, 2), (0, 0)]
+
+
 class Convolution(NamedTuple):
     """A layer and its input, checked and laid out for the kernels."""
 
@@ -72,7 +77,9 @@ class Convolution(NamedTuple):
     shape: Shape
 
 
-def checked_convolution(value: Any, layer: nn.Conv2d, norm: nn.BatchNorm2d | None) -> Convolution | None:
+def checked_convolution(
+    value: Any, layer: nn.Conv2d, norm: nn.BatchNorm2d | None, pooled_pixels: int = 1
+) -> Convolution | None:
     weight, bias, value = layer.weight, layer.bias, usable(value)
     if value is None or not (readable(weight) and weight.shape[1] == value.shape[1] and weight.numel()):
         return None
@@ -81,7 +88,9 @@ def checked_convolution(value: Any, layer: nn.Conv2d, norm: nn.BatchNorm2d | Non
     rows, columns = extents_of(sides, kernel, layer.stride, _padding(layer))
     if min(rows.outputs, columns.outputs) < 1 or not _per_channel(outputs, bias):
         return None
-    if norm is not None and not norm_fits(norm, outputs, images * rows.outputs * columns.outputs):
+    if norm is not None and not norm_fits(
+        norm, outputs, images * rows.outputs * columns.outputs // pooled_pixels
+    ):
         return None
     shape = Shape(images, inputs, outputs, rows, columns)
     if 2 * inputs <= LANES and columns.kernel > 1 and isinstance(value, Tensor) and not value.requires_grad:

@@ -113,12 +113,23 @@ def _wanted(needs: tuple[bool, ...], *gradients: Tensor | None) -> list[Tensor |
     return [gradient if needed else None for needed, gradient in zip(needs, gradients, strict=False)]
 
 
-def new_output(shape: Shape) -> Tensor:
-    return new_map(shape.images, round_up(shape.outputs), shape.rows.outputs, shape.columns.outputs)
+def new_output(shape: Shape, shrink: int = 1) -> Tensor:
+    sides = shape.rows.outputs // shrink, shape.columns.outputs // shrink
+    return new_map(shape.images, round_up(shape.outputs), *sides)
+
+
+def can_pool(shape: Shape, weight: Tensor) -> bool:
+    """Whether each 2x2 window of the results lies whole in one tile."""
+    even = shape.rows.outputs % 2 == shape.columns.outputs % 2 == 0
+    return even and plan(shape, weight.stride(), False, torch.get_num_threads()).filters.winograd != 0
 
 
 class Convolve(Function):
-    """Reads an `Input` and makes a pair. With `keep`, also returns the input as a finished map."""
+    """Reads an `Input` and makes a pair. With `keep`, also returns the input as a finished map.
+
+    With `pooled`, a 2x2 max pool stands between the convolution and the batch norm. The full map and its
+    gradient then never exist in memory.
+    """
 
     @staticmethod
     def forward(
@@ -134,21 +145,23 @@ class Convolve(Function):
         norm: nn.BatchNorm2d | None,
         shape: Shape,
         keep: bool,
+        pooled: bool,
     ) -> tuple[Tensor, Tensor | None, Tensor | None]:
         given = Input(raw, coefficients, residual, relu)
         if keep:
             given = Input(raw, coefficients, None, relu, given.compute())
-        out = new_output(shape)
+        out = new_output(shape, 2 if pooled else 1)
+        choices = new_map(*out.shape, dtype=torch.uint8) if pooled else None
         sums = batch_norm.new_sums(out.shape[1]) if batch_norm.uses_batch(norm) else None
         forward = plan(shape, weight.stride(), False, torch.get_num_threads())
-        convolve(forward, given.source(), weight, new_sink(out, out, sums))
+        convolve(forward, given.source(), weight, new_sink(out, out, sums)._replace(choices=address(choices)))
         fitted = (
             None if norm is None and bias is None else batch_norm.fit(out, shape.outputs, bias, norm, sums)
         )
 
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(
-            raw, coefficients, given.computed, weight, None if sums is None else out, fitted
+            raw, coefficients, given.computed, weight, None if sums is None else out, fitted, choices
         )
         ctx.relu, ctx.shape, ctx.out_shape = relu, shape, out.shape
         needs = ctx.needs_input_grad
@@ -161,7 +174,7 @@ class Convolve(Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None, out_sums: Tensor | None, extra: Tensor | None) -> Any:
         _refuse_double_backward()
-        raw, coefficients, computed, weight, out, fitted = ctx.saved_tensors
+        raw, coefficients, computed, weight, out, fitted, choices = ctx.saved_tensors
         given, needs, threads = (
             Input(raw, coefficients, None, ctx.relu, computed),
             ctx.needs_input_grad,
@@ -170,6 +183,8 @@ class Convolve(Function):
         used = gradient is not None
         gradient = new_map(*ctx.out_shape).zero_() if gradient is None else _dense(gradient)
         source, found = _raw_gradient(gradient, out, fitted, out_sums, ctx.shape.outputs)
+        if choices is not None:  # It needs an `other`. Without statistics, any will do: the slope is zero.
+            source = source._replace(choices=address(choices), other=source.other or source.data)
 
         for_input = sums = for_weight = None
         if any(needs[:3]):
@@ -188,7 +203,7 @@ class Convolve(Function):
         for_parameters = _wanted(
             needs[4:8] if used else (False,) * 4, for_weight, found.bias, found.gamma, found.beta
         )
-        return *_input_gradients(ctx, for_input, sums), *for_parameters, None, None, None
+        return *_input_gradients(ctx, for_input, sums), *for_parameters, None, None, None, None
 
 
 class Normalise(Function):

@@ -6,13 +6,14 @@ Maps are channels-last, with channels in whole vectors. They are read and writte
 along a row, so that a run's cache lines are still there for its next vector of channels.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 from resnetkit.kernels import winograd
 from resnetkit.kernels.processor import LANES
 from resnetkit.kernels.simd import (
+    BYTES,
     DOUBLES,
     INTEGER,
     Memory,
@@ -36,6 +37,9 @@ class Source(NamedTuple):
 
     Going forward that is batch norm, shortcut and activation. Going back, with the gradient as
     `data` and batch norm's input as `other`, it is the gradient through batch norm.
+
+    With `choices`, it is the gradient of a pooled sink's result: a map of twice the height and width,
+    with each value at the place that won its 2x2 window, and zeros at the other three.
     """
 
     data: int
@@ -49,6 +53,7 @@ class Source(NamedTuple):
     width: int
     row: int  # floats from one row to the next
     pixel: int  # and from one pixel to the next
+    choices: int = 0
 
 
 class Kind(IntEnum):
@@ -79,6 +84,7 @@ class Sink(NamedTuple):
     gate: int = 0
     raw: int = 0
     centre: int = 0
+    choices: int = 0  # uint8; if given, `data` and `sums` get only the largest result of each 2x2 window
 
 
 class Run(NamedTuple):
@@ -101,12 +107,14 @@ class Strip(NamedTuple):
     pixel: int
 
 
-def _rows(height: Value, row: Value, run: Any, count: int) -> tuple[Value, list[Value], list[Value]]:
+def _rows(
+    height: Value, row: Value, run: Any, count: int, halved: bool = False
+) -> tuple[Value, list[Value], list[Value]]:
     """For the rows from the run's down, with the map's nearest row in place of one outside it.
 
     Gives the offset of the first, each one's offset from that, and whether each is inside.
     """
-    wanted = [run.top + n for n in range(count)]
+    wanted = [(run.top + n) >> int(halved) for n in range(count)]
     nearest = [select(y < height, select(y > 0, y, 0), height - 1) for y in wanted]
     inside = [near.equals(y) for y, near in zip(wanted, nearest, strict=True)]
     return (run.image * height + nearest[0]) * row, [(near - nearest[0]) * row for near in nearest], inside
@@ -143,18 +151,37 @@ def _source_channels(
     return read
 
 
+def _source_forms(source: Any) -> Iterator[tuple[bool, bool]]:
+    """Emit the body for each form of source: whether it has `other`, and `choices` as well."""
+    for with_other in cases(source.other > 0):
+        for pooled in cases(source.choices > 0) if with_other else [False]:
+            yield with_other, pooled
+
+
+def _unpooled(
+    source: Any, at: Value, rows: list[Value], top: Value, x: Value, values: list[Value]
+) -> list[Value]:
+    choices = Memory(source.choices, BYTES).at(at)
+    places = [as_floats(2 * ((top + n) & 1) + (x & 1)) for n in range(2)]
+    return [select(choices[rows[n]].equals(places[n % 2]), value, 0.0) for n, value in enumerate(values)]
+
+
 def _reader(size: int, transform: winograd.Transform) -> Any:
     def read_run(source: Any, run: Any, strip: Any) -> None:
         """Read `size` rows of the run, transform each column, and store it in the strip."""
-        first, rows, inside = _rows(source.height, source.row, run, size)
-        for with_other in cases(source.other > 0):
+        for with_other, pooled in _source_forms(source):
+            first, rows, inside = _rows(source.height, source.row, run, size, pooled)
             for k in loop(run.channels, LANES):
                 read = _source_channels(source, run.channel + k, with_other)
                 for pixel in loop(run.pixels):
                     x, target = run.left + pixel * run.step, Memory(strip.data + pixel * strip.pixel + k)
-                    for present in cases((x >= 0) & (x < source.width)):
+                    stored = x >> int(pooled)
+                    for present in cases((stored >= 0) & (stored < source.width)):
                         if present:
-                            values = read(first + x * source.pixel + run.channel + k, rows)
+                            at = first + stored * source.pixel + run.channel + k
+                            values = read(at, rows)
+                            if pooled:
+                                values = _unpooled(source, at, rows, run.top, x, values)
                             column = transform(list(map(masked, values, inside)))
                         else:
                             column = [constant(0.0)] * len(transform([0.0] * size))
@@ -221,6 +248,12 @@ class _Sums:
         sums[at + self.sink.channels] += products
 
 
+def _store(memory: Memory, rows: list[Value], values: winograd.Row) -> None:
+    """Rows past the edge land on the last, which is stored after them."""
+    for row, value in reversed(list(zip(rows, values, strict=True))):
+        memory[row] = value
+
+
 def _writer(size: int, transform: winograd.Transform) -> Any:
     def write_run(sink: Any, run: Any, strip: Any, share: Value) -> None:
         """Transform each of the strip's columns of `size`, and hand the results to the sink.
@@ -246,15 +279,44 @@ def _writer(size: int, transform: winograd.Transform) -> Any:
                         if kind is not Kind.FINISHED:
                             with when(sink.sums > 0):
                                 sums.add(at, rows, values, inside)
-                        with when(sink.data > 0):  # Rows past the edge land on the last, which comes after.
-                            target = Memory(sink.data + at)
-                            for row, value in reversed(list(zip(rows, values, strict=True))):
-                                target[row] = value
+                        with when(sink.data > 0):
+                            _store(Memory(sink.data + at), rows, values)
                     if kind is not Kind.FINISHED:
                         with when(sink.sums > 0):
                             sums.store(share)
 
     return emitted(write_run)
+
+
+def _largest(values: Sequence[Value]) -> tuple[Value, Value]:
+    """The first of the largest values, and its place. A NaN wins too."""
+    best, choice = values[0], constant(0.0)
+    for place, value in enumerate(values[1:], start=1):
+        wins = (value > best) | ~value.equals(value)
+        best, choice = select(wins, value, best), select(wins, constant(float(place)), choice)
+    return best, choice
+
+
+@emitted
+def write_pooled_columns(sink: Any, run: Any, strip: Any, share: Value) -> None:
+    """Transform two of the strip's columns at a time, and pool them. The run is of pooled pixels."""
+    first, rows, inside = _rows(sink.height, sink.width * sink.channels, run, winograd.TILE // 2)
+    places = [i * strip.row for i in range(winograd.WINDOW)]
+    for k in loop(run.channels, LANES):
+        sums = _Sums(sink, run.channel + k, False)
+        for pixel in loop(run.pixels):
+            at = first + (run.left + pixel) * sink.channels + run.channel + k
+            left, right = (
+                winograd.data_out(_column(strip.data + (2 * pixel + x) * strip.pixel + k, places))
+                for x in (0, 1)
+            )
+            windows = [(left[y], right[y], left[y + 1], right[y + 1]) for y in (0, 2)]
+            values, choices = zip(*map(_largest, windows), strict=True)
+            sums.add(at, rows, values, inside)
+            _store(Memory(sink.data + at), rows, values)
+            _store(Memory(sink.choices, BYTES).at(at), rows, choices)
+        with when(sink.sums > 0):
+            sums.store(share)
 
 
 read_pixels = _reader(1, winograd.unchanged)

@@ -10,9 +10,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from resnetkit.kernels.checks import checked_convolution, extents_of, norm_fits
-from resnetkit.kernels.functions import Convolve, Normalise, Pool
+from resnetkit.kernels.checks import Convolution, checked_convolution, extents_of, norm_fits
+from resnetkit.kernels.functions import Convolve, Normalise, Pool, can_pool
 from resnetkit.kernels.pending import Pending, pending, tensor
+
+_HALVING = nn.MaxPool2d(2)
 
 
 def convolution(value: Any, layer: nn.Conv2d, norm: nn.BatchNorm2d | None = None, keep: bool = False) -> Any:
@@ -20,10 +22,23 @@ def convolution(value: Any, layer: nn.Conv2d, norm: nn.BatchNorm2d | None = None
     if (checked := checked_convolution(value, layer, norm)) is None:
         result = layer(tensor(value))
         return result if norm is None else norm(result)
+    return _convolve(checked, norm, keep, pooled=False)
+
+
+def pooled_convolution(value: Any, layer: nn.Conv2d, norm: nn.BatchNorm2d | None, keep: bool) -> Any:
+    """The same, with a 2x2 max pool before the norm."""
+    checked = checked_convolution(value, layer, norm, pooled_pixels=4)
+    if checked is not None and can_pool(checked.shape, checked.weight):
+        return _convolve(checked, norm, keep, pooled=True)
+    result = max_pool(convolution(value, layer, None, keep), _HALVING)
+    return result if norm is None else batch_norm(result, norm)
+
+
+def _convolve(checked: Convolution, norm: nn.BatchNorm2d | None, keep: bool, pooled: bool) -> Pending:
     x, weight, bias, shape = checked
     keep = x.residual is not None or (keep and not x.plain)
-    gamma, beta = (None, None) if norm is None else (norm.weight, norm.bias)
-    raw, coefficients, computed = Convolve.apply(*x.parts, weight, bias, gamma, beta, norm, shape, keep)
+    parameters = weight, bias, *((None, None) if norm is None else (norm.weight, norm.bias))
+    raw, coefficients, computed = Convolve.apply(*x.parts, *parameters, norm, shape, keep, pooled)
     if keep:
         x.remember(computed)
     return Pending(raw, shape.outputs, coefficients)

@@ -107,10 +107,13 @@ def write_tiles(
         if transformed:
             places = Strip(at, WINDOW * results.place, results.place)
             _tile_rows(places, results.tile, strip, TILE * strip.pixel, tiles, block.channels)
-            run = Run(
-                image, top, left, 1, min(TILE * tiles, sink.width - left), block.channel, block.channels
-            )
-            maps.write_tile_columns(sink, run, strip, share)
+            shrink = 2 if sink.choices else 1
+            pixels = min(TILE * tiles // shrink, sink.width - left // shrink)
+            run = Run(image, top // shrink, left // shrink, 1, pixels, block.channel, block.channels)
+            if sink.choices:
+                maps.write_pooled_columns(sink, run, strip, share)
+            else:
+                maps.write_tile_columns(sink, run, strip, share)
         else:
             for y in range(top, min(top + rows.tile, sink.height)):
                 for x in range(left, left + columns.tile):
