@@ -1,4 +1,4 @@
-"""Answers for a stream of files and pictures, which threads decode while the network runs."""
+"""Answers for a stream of files and pictures, which threads decode a batch at a time."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +12,7 @@ import torch
 from resnetkit.data import Unreadable, image_files
 from resnetkit.data.ahead import ahead
 from resnetkit.inference.confidence import Judge
-from resnetkit.inference.scoring import Scorer, Scores
+from resnetkit.inference.scoring import Scorer, Scores, device_of
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.threads import thread_quota
@@ -58,7 +58,10 @@ def path_of(source: Any) -> str | None:
 
 
 def score_sources(scorer: Scorer, sources: Sequence[Any], progress: Progress = SILENT) -> Iterator[Batch]:
-    """Score `sources` in order. Decoding stays two batches ahead, which bounds the memory."""
+    """Score `sources` in order. For a GPU, decoding stays two batches ahead, which bounds the memory.
+
+    On the CPU they take turns: a decoder that displaced one of the network's threads would stall them all.
+    """
 
     def read(source: Any) -> np.ndarray | str:
         if (path := path_of(source)) is not None and os.path.isdir(path):  # noqa: PTH112
@@ -76,7 +79,8 @@ def score_sources(scorer: Scorer, sources: Sequence[Any], progress: Progress = S
 
     threads = thread_quota() if len(sources) > 1 else 0
     scorer.expect(len(sources), progress)
-    for paths, results in ahead(read_batch, range(0, len(sources), scorer.batch_size), min(threads, 1)):
+    overlapped = threads > 0 and device_of(scorer.network).type != "cpu"
+    for paths, results in ahead(read_batch, range(0, len(sources), scorer.batch_size), int(overlapped)):
         pictures = [result for result in results if not isinstance(result, str)]
         errors = [result if isinstance(result, str) else None for result in results]
         yield Batch(paths, errors, scorer.score(np.stack(pictures)) if pictures else None)

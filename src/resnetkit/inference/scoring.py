@@ -17,7 +17,7 @@ from resnetkit.models import Network
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress, importing
 
-BATCH_PIXELS = 16 * 224 * 224
+BATCH_PIXELS = 32 * 224 * 224
 MAX_BATCH = 256
 WORTH_ACCELERATING = 24 * 224 * 224  # pixels; for fewer, importing Numba takes longer than it saves
 
