@@ -89,6 +89,18 @@ def test_a_terminal_shows_nested_tasks_and_gets_its_cursor_back_after_an_error()
     assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l")
 
 
+def test_the_bar_makes_way_for_results_and_comes_back(monkeypatch):
+    progress, file, _ = display(force_terminal=True, force_interactive=True, _environ={"TERM": "xterm"})
+    monkeypatch.setattr("sys.stdout", file)
+    monkeypatch.setattr(file, "isatty", lambda: True, raising=False)
+    with progress.task("Predicting", 2), progress.aside():
+        print("a row")
+    before, after = file.getvalue().split("a row\n")
+    assert before.endswith("\x1b[2K")  # erases the line
+    assert "Predicting" in before
+    assert "Predicting" in after
+
+
 def test_a_notebook_rewrites_one_line(monkeypatch, capsys):
     monkeypatch.setattr("rich.console._is_jupyter", lambda: True)
     progress = ConsoleProgress()

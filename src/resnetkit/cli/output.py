@@ -53,11 +53,11 @@ def print_json_list(values: Iterable[Any]) -> None:
     """Print a JSON list with one item on each line, as the items arrive."""
     from resnetkit.support.plain import plain
 
-    before = "["
+    line = "["  # printed once it is known whether a comma ends it
     for value in values:
-        typer.echo(f"{before}\n  {json.dumps(plain(value))}", nl=False)
-        before = ","
-    typer.echo("[]" if before == "[" else "\n]")
+        typer.echo(line if line == "[" else f"{line},")
+        line = f"  {json.dumps(plain(value))}"
+    typer.echo("[]" if line == "[" else f"{line}\n]")
 
 
 def print_table(

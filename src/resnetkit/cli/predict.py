@@ -23,7 +23,6 @@ from resnetkit.cli.output import (
     print_json_list,
     print_line,
 )
-from resnetkit.support.progress import SILENT, Relay
 from resnetkit.support.text import counted
 
 if TYPE_CHECKING:
@@ -56,9 +55,7 @@ def predict(
         raise typer.BadParameter("--csv - and --json cannot share standard output.")
     with loading():
         from resnetkit.api import predict as api
-    from resnetkit.support.console import ConsoleProgress
 
-    rows_on_screen = sys.stdout.isatty() and (csv in (None, "-") or as_json)
     stream = api.stream_predictions(
         model,
         paths,
@@ -68,7 +65,6 @@ def predict(
         csv=sys.stdout if csv == "-" else csv,
         device=device,
         overwrite=overwrite,
-        progress=_NoBarOverRows(ConsoleProgress()) if rows_on_screen else None,
     )
     errors: list[tuple[str, str]] = []
     answers = _noting_errors(stream, errors)
@@ -84,13 +80,6 @@ def predict(
         doubts = [answer.unsure for answer in answers if answer.error is None]
         print_line(f"Wrote {csv}: {counted(len(doubts), 'answer')}, {sum(doubts):,} unsure.")
     fail_for_unreadable(errors)
-
-
-class _NoBarOverRows(Relay):
-    """Rows on the screen are their own progress, and a bar would break them up. Downloads keep theirs."""
-
-    def task(self, description: str, total: int | None = None, unit: str = "") -> Any:
-        return (SILENT if unit == "images" else self.progress).task(description, total, unit)
 
 
 def _noting_errors(answers: Iterable["Prediction"], errors: list[tuple[str, str]]) -> Iterator["Prediction"]:

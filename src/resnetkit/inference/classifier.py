@@ -79,7 +79,8 @@ class Classifier:
         with progress.task("Predicting", len(sources), "images") as advance:
             for batch in score_sources(self.scorer, sources, progress):
                 advance(len(batch.paths))
-                yield from predictions(batch, judge, self.classes, top)
+                with progress.aside():
+                    yield from predictions(batch, judge, self.classes, top)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file, whole or not at all."""

@@ -83,6 +83,7 @@ class ConsoleProgress(Progress):
         self._clock = clock
         self._tasks: list[Task] = []
         self._lock = threading.RLock()
+        self._live: Live | None = None
         self._next_log = 0.0
         self._drawn = 0  # cells of a notebook's live line
 
@@ -109,6 +110,17 @@ class ConsoleProgress(Progress):
             facts = [f"done in {duration(seconds)}", task.status, task.speed(self._clock())]
             self.note(f"{description}: {', '.join(filter(None, facts))}")
 
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """The bar leaves a terminal that results go to, since it would break up their lines."""
+        live = self._live
+        if live is None or not live.is_started or not sys.stdout.isatty():
+            yield
+            return
+        live.stop()
+        yield
+        live.start(refresh=True)
+
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for task in self._tasks.copy():
             yield task.line(self._clock(), options.max_width)
@@ -128,7 +140,7 @@ class ConsoleProgress(Progress):
                     refresh_per_second=REDRAWS_PER_SECOND,
                     transient=True,
                     redirect_stdout=sys.stdout.isatty(),  # results then scroll above the bar
-                ):
+                ) as self._live:
                     yield
             else:
                 with self._ticking():

@@ -3,11 +3,10 @@
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 
 class Progress:
-    """Ignores every event. A display overrides both methods."""
+    """Ignores every event. A display overrides the methods."""
 
     def note(self, text: str) -> None:
         """One line that the user should read. It is plain text, never markup."""
@@ -17,22 +16,14 @@ class Progress:
         """A job of `total` units. Call what it yields as `advance(units)` or `advance(units, "loss 0.3")`."""
         yield lambda units, status="": None
 
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """A block within a task in which whole lines of results may be printed."""
+        yield
+
 
 Advance = Callable[..., None]
 SILENT = Progress()
-
-
-class Relay(Progress):
-    """Passes every event on. A subclass changes some of them."""
-
-    def __init__(self, progress: Progress) -> None:
-        self.progress = progress
-
-    def note(self, text: str) -> None:
-        self.progress.note(text)
-
-    def task(self, description: str, total: int | None = None, unit: str = "") -> Any:
-        return self.progress.task(description, total, unit)
 
 
 @contextmanager

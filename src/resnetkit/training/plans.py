@@ -8,7 +8,7 @@ from torch import nn
 from resnetkit.data import Augmentation, Dataset, decide_mirror, open_dataset
 from resnetkit.models import Architecture, architecture
 from resnetkit.support.errors import UserError
-from resnetkit.support.progress import Progress, Relay
+from resnetkit.support.progress import Progress
 from resnetkit.support.validation import validated
 from resnetkit.training.config import OWN_MODULE, Typed, pick
 from resnetkit.training.devices import choose_device, default_precision
@@ -29,11 +29,11 @@ class Sized:
     size: Size | None = None
 
 
-class Notes(Relay):
+class Notes(Progress):
     """Keeps notes for the report. It shows none before `open`, so that the recipe is named first."""
 
     def __init__(self, progress: Progress) -> None:
-        super().__init__(progress)
+        self.progress = progress
         self.is_open = False
         self.kept: list[str] = []
 
@@ -46,6 +46,9 @@ class Notes(Relay):
         self.kept.append(text)
         if self.is_open:
             self.progress.note(text)
+
+    def task(self, description: str, total: int | None = None, unit: str = "") -> Any:
+        return self.progress.task(description, total, unit)
 
 
 def plan(
