@@ -65,6 +65,10 @@ def test_what_was_done_before_resuming_does_not_count_towards_the_rate():
     assert "95%, 5 s left, 10 images/s" in file.getvalue()
 
 
+def test_the_time_left_allows_for_slower_work_to_come():
+    assert "30 s left" in Task("Training", 100, "images", 0, 50, slowdown=3).facts(10)
+
+
 @given(st.integers(20, 200), st.integers(0, 1200))
 def test_the_line_fits_the_terminal_and_keeps_the_share(width, done):
     line = Task("訓練 training", 1000, "images", 0, done, "epoch 3/10, loss 0.123").line(10, width).plain

@@ -68,7 +68,7 @@ class Listener(Progress):
     def task(self, description, total=None, unit=""):
         steps = iter(range(10**9))
 
-        def advance(units, status=""):
+        def advance(units, status="", slowdown=1.0):
             if description == "Training":
                 self.at_step(next(steps))
 

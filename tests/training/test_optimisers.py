@@ -53,6 +53,13 @@ def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(rows, c
     assert (core - diagonal.diag_embed()).abs().max() < 0.15  # loose enough for bfloat16
 
 
+@given(st.integers(0, 29), st.integers(1, 30))
+def test_pixel_scale_is_the_mean_over_the_steps(start, count):
+    plan, end = settings(image_scales=(0.5, 0.75, 1.0)), min(start + count, 30)
+    areas = [plan.image_scale(step, 30) ** 2 for step in range(start, end)]
+    assert plan.pixel_scale(start, end, 30) == pytest.approx(sum(areas) / len(areas))
+
+
 @pytest.mark.parametrize("iterations", [1, 2, 3, 4, 7])
 @pytest.mark.parametrize("rank", [1, 5, 48])
 def test_joined_iterations_are_the_plain_ones(iterations, rank, monkeypatch):

@@ -28,6 +28,7 @@ class Task:
     started: float
     done: int = 0
     status: str = ""
+    slowdown: float = 1.0
     # The rate counts from the first advance, which may wait for compilation or skip to a checkpoint.
     first: tuple[float, int] | None = None
 
@@ -44,7 +45,7 @@ class Task:
         """What there is to say about the task, the most useful first."""
         rate = self.rate(now)
         if self.total:
-            left = f"{duration(max(self.total - self.done, 0) / rate)} left" if rate else ""
+            left = f"{duration(max(self.total - self.done, 0) * self.slowdown / rate)} left" if rate else ""
             facts = [f"{min(self.done / self.total, 1):.0%}", self.status, left]
         else:
             count = f"{self.done:,} {self.unit}".strip() if self.done else ""
@@ -96,10 +97,10 @@ class ConsoleProgress(Progress):
     def task(self, description: str, total: int | None = None, unit: str = "") -> Iterator[Advance]:
         task = Task(description, total, unit, started=self._clock())
 
-        def advance(units: int = 1, status: str = "") -> None:
+        def advance(units: int = 1, status: str = "", slowdown: float = 1.0) -> None:
             with self._lock:
                 task.done += units
-                task.status = status or task.status
+                task.status, task.slowdown = status or task.status, slowdown
                 if task.first is None and units:
                     task.first = (self._clock(), task.done)
 

@@ -13,8 +13,11 @@ class Progress:
 
     @contextmanager
     def task(self, description: str, total: int | None = None, unit: str = "") -> Iterator["Advance"]:
-        """A job of `total` units. Call what it yields as `advance(units)` or `advance(units, "loss 0.3")`."""
-        yield lambda units, status="": None
+        """A job of `total` units. Call what it yields as `advance(units)` or `advance(units, "loss 0.3")`.
+
+        A third argument says how many times as long each remaining unit will take as those so far.
+        """
+        yield lambda units, status="", slowdown=1.0: None
 
     @contextmanager
     def aside(self) -> Iterator[None]:

@@ -134,7 +134,8 @@ class Trainer:
         first_seed = int(np.random.SeedSequence([self.seed, state.phase]).generate_state(1)[0])
         steps_ahead = 1 if stepper.device.type == "cpu" else STEPS_AHEAD
         start_training(phase.module)
-        advance(state.step * settings.batch_size)
+        first_step = state.step
+        advance(first_step * settings.batch_size)
         with closing(phase.batches_from(state.step)) as batches:  # type: ignore[type-var]
             for inputs, labels in islice(batches, phase.steps - state.step):
                 seed_generators(stepper.device, first_seed + state.step * self.world.size + self.world.rank)
@@ -147,7 +148,9 @@ class Trainer:
                     stopping, saving = self._read_scores(phase)
                     if not last:
                         self._between_steps(phase, recording, stopping, saving)
-                advance(settings.batch_size, self._status(phase))
+                so_far = settings.pixel_scale(first_step, state.step, phase.steps)
+                to_come = settings.pixel_scale(state.step, phase.steps, phase.steps)
+                advance(settings.batch_size, self._status(phase), to_come / so_far)
 
     def _is_recorded(self, phase: Phase) -> bool:
         in_epoch, every = self.state.step % len(phase.batches), phase.settings.log_every

@@ -70,6 +70,13 @@ class Optimisation:
         """What multiplies the sides of the images at `step`."""
         return self.image_scales[step * len(self.image_scales) // steps]
 
+    def pixel_scale(self, start: int, end: int, steps: int) -> float:
+        """The mean area of the images from step `start` to `end`, as a share of their full area."""
+        size = steps / len(self.image_scales)
+        spans = (min(end, size * (n + 1)) - max(start, size * n) for n in range(len(self.image_scales)))
+        areas = (max(span, 0) * scale**2 for span, scale in zip(spans, self.image_scales, strict=True))
+        return sum(areas) / max(end - start, 1)
+
     def unused(self) -> dict[str, str]:
         """The fields that have no effect beside the others, each with the setting that it needs."""
         needs = {

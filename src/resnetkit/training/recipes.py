@@ -144,10 +144,10 @@ def accurate(dataset: Dataset, typed: Typed) -> Recipe:
     base = quick(dataset, typed)
     return replace(
         base,
-        epochs=round(base.epochs * 2.8),
+        epochs=round(base.epochs * 2.4),
         batch_size=base.batch_size * 2,
         lr=0.1,
-        image_scales=base.image_scales[:1] + (1.0,) * 6 if len(base.image_scales) > 1 else (1.0,),
+        image_scales=base.image_scales[:1] + (1.0,) * 5 if len(base.image_scales) > 1 else (1.0,),
         augmentation=replace(base.augmentation, translate=round(min(base.size) / 16)),
         view_shift=1,
     )

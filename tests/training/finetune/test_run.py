@@ -30,7 +30,7 @@ class StopIn(Notes):
         self.description, self.left = description, steps
 
     def task(self, description, total=None, unit=""):
-        def advance(units, status=""):
+        def advance(units, status="", slowdown=1.0):
             self.left -= description == self.description
             if self.left == 0 and description == self.description:
                 os.kill(os.getpid(), signal.SIGINT)
