@@ -113,9 +113,9 @@ def _wanted(needs: tuple[bool, ...], *gradients: Tensor | None) -> list[Tensor |
     return [gradient if needed else None for needed, gradient in zip(needs, gradients, strict=False)]
 
 
-def new_output(shape: Shape, shrink: int = 1) -> Tensor:
+def new_output(shape: Shape, shrink: int = 1, dtype: torch.dtype = torch.float32) -> Tensor:
     sides = shape.rows.outputs // shrink, shape.columns.outputs // shrink
-    return new_map(shape.images, round_up(shape.outputs), *sides)
+    return new_map(shape.images, round_up(shape.outputs), *sides, dtype=dtype)
 
 
 def can_pool(shape: Shape, weight: Tensor) -> bool:
@@ -151,7 +151,7 @@ class Convolve(Function):
         if keep:
             given = Input(raw, coefficients, None, relu, given.compute())
         out = new_output(shape, 2 if pooled else 1)
-        choices = new_map(*out.shape, dtype=torch.uint8) if pooled else None
+        choices = new_output(shape, 2, torch.uint8) if pooled else None
         sums = batch_norm.new_sums(out.shape[1]) if batch_norm.uses_batch(norm) else None
         forward = plan(shape, weight.stride(), False, torch.get_num_threads())
         convolve(forward, given.source(), weight, new_sink(out, out, sums)._replace(choices=address(choices)))
