@@ -65,6 +65,11 @@ def test_what_was_done_before_resuming_does_not_count_towards_the_rate():
     assert "95%, 5 s left, 10 images/s" in file.getvalue()
 
 
+def test_the_time_left_does_not_grow_during_a_step():
+    task = Task("Predicting", 100, "images", 0, 50, latest=10)
+    assert task.facts(10) == task.facts(14) == ["50%", "10 s left", "5.0 images/s"]
+
+
 def test_the_time_left_allows_for_slower_work_to_come():
     assert "30 s left" in Task("Training", 100, "images", 0, 50, slowdown=3).facts(10)
 

@@ -36,6 +36,13 @@ class Run:
         return os.fspath(self.run)
 
     @property
+    def interval(self) -> tuple[float, float]:
+        """Where the accuracy on more such pictures lies, with 95% confidence."""
+        from resnetkit.inference.evaluation import wilson_interval
+
+        return wilson_interval(self.accuracy, self.total)
+
+    @property
     def model(self) -> Path:
         return RunFolder(self.run).model
 

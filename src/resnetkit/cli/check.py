@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from resnetkit.cli.output import JsonFlag, OverwriteFlag, print_json, print_line, print_table
-from resnetkit.support.text import counted
+from resnetkit.support.text import counted, sides
 
 if TYPE_CHECKING:
     from resnetkit.data.findings import Copy, Findings
@@ -56,8 +56,8 @@ def _print_counts(findings: "Findings") -> None:
     classes = counted(len(findings.classes), "class", "classes")
     print_line(f"{findings.name}: {counted(total, 'picture')} in {classes}")
     if findings.sizes:
-        sizes = (f"{name} {width} x {height}" for name, (height, width) in findings.sizes.items())
-        print_line(f"Width x height: {', '.join(sizes)}")
+        sizes = (f"{name} {sides(size)}" for name, size in findings.sizes.items())
+        print_line(f"Sizes: {', '.join(sizes)}")
     print_line()
     columns = (
         {**findings.splits, "all": findings.classes}

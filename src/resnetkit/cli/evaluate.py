@@ -58,7 +58,7 @@ def evaluate(
     _print_classes(score)
     if listed := score.wrong[:wrong]:
         print_line()
-        print_line(f"The most confident {len(listed)} of {counted(len(score.wrong), 'mistake')}:")
+        print_line(f"Mistakes, the most confident first ({len(listed)} of {len(score.wrong):,}):")
         rows = ((m.path, m.label, m.predicted, _percent(m.probability)) for m in listed)
         print_table(["Picture", "Label", "Predicted", "Probability"], rows, right=["Probability"])
 

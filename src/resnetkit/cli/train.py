@@ -147,6 +147,7 @@ def print_summary(run: "Run") -> None:
         f"Accuracy: {run.accuracy:.2%} on {run.split} ({run.correct:,} of {run.total:,}), "
         f"balanced {run.balanced_accuracy:.2%}."
     )
+    print_line("Its 95% interval is {:.1%} to {:.1%}.".format(*run.interval))
     print_line(f"Model: {run.model}")
     print_line(f"Report: {run.report}")
     print_line()

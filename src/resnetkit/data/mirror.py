@@ -82,7 +82,7 @@ def compare_views(plain: torch.Tensor, mirrored: torch.Tensor, sample: Split) ->
     if (loss := _loss(before, after, 2.5)) > TOLERATED_LOSS:
         return Mirror(False, "mirror images do not look like their class", loss)
     if not _is_clear(before, 2.0):
-        return Mirror(False, "the pictures do not show that mirror images keep their class")
+        return Mirror(False, "these pictures are too few or too varied to tell whether it is safe")
     return Mirror(True, "mirror images look like their class")
 
 

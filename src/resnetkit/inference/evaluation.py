@@ -18,6 +18,13 @@ from resnetkit.support.progress import SILENT, Progress
 BINS = 15
 
 
+def wilson_interval(accuracy: float, total: int) -> tuple[float, float]:
+    """The 95% interval of an accuracy, which holds for few pictures and near 100% too."""
+    z, n, p = 1.959964, total, accuracy
+    centre, half = p + z * z / (2 * n), z * math.sqrt(p * (1 - p) / n + (z / (2 * n)) ** 2)
+    return max((centre - half) / (1 + z * z / n), 0.0), min((centre + half) / (1 + z * z / n), 1.0)
+
+
 @dataclass(frozen=True)
 class ClassScore:
     name: str
@@ -73,10 +80,7 @@ class Evaluation:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval for the accuracy, which holds for few pictures and near 100% too."""
-        z, n, p = 1.959964, self.total, self.accuracy
-        centre, half = p + z * z / (2 * n), z * math.sqrt(p * (1 - p) / n + (z / (2 * n)) ** 2)
-        return max((centre - half) / (1 + z * z / n), 0.0), min((centre + half) / (1 + z * z / n), 1.0)
+        return wilson_interval(self.accuracy, self.total)
 
     @property
     def balanced_accuracy(self) -> float:

@@ -14,7 +14,7 @@ from resnetkit.inference.model_file import FILE_NAME
 from resnetkit.inference.pretrained import from_hub
 from resnetkit.inference.weights import fit, network_with
 from resnetkit.models import Architecture, Network, architecture, build
-from resnetkit.support.errors import UserError
+from resnetkit.support.errors import UserError, no_model
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.validation import validated
 
@@ -51,9 +51,7 @@ def load(
         )
         raise UserError(f"The folder {path} holds no {FILE_NAME}.{advice}")
     else:
-        raise UserError(
-            f"There is no model at {source}. Give a run folder, a model file, or a name such as resnet50."
-        )
+        raise no_model(source)
     if device is not None:
         classifier.network.to(device)
     return classifier

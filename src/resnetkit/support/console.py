@@ -31,6 +31,7 @@ class Task:
     slowdown: float = 1.0
     # The rate counts from the first advance, which may wait for compilation or skip to a checkpoint.
     first: tuple[float, int] | None = None
+    latest: float | None = None  # and up to the latest, so that it holds still during a long step
 
     @property
     def patience(self) -> float:
@@ -39,7 +40,8 @@ class Task:
 
     def rate(self, now: float) -> float:
         since, before = self.first if self.first and self.done > self.first[1] else (self.started, 0)
-        return (self.done - before) / (now - since) if now > since else 0.0
+        until = now if self.latest is None else self.latest
+        return (self.done - before) / (until - since) if until > since else 0.0
 
     def facts(self, now: float) -> list[str]:
         """What there is to say about the task, the most useful first."""
@@ -101,8 +103,9 @@ class ConsoleProgress(Progress):
             with self._lock:
                 task.done += units
                 task.status, task.slowdown = status or task.status, slowdown
-                if task.first is None and units:
-                    task.first = (self._clock(), task.done)
+                if units:
+                    task.latest = self._clock()
+                    task.first = task.first or (task.latest, task.done)
 
         with self._showing(task):
             yield advance

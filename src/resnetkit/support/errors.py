@@ -3,6 +3,8 @@
 import difflib
 import importlib
 from collections.abc import Iterable, Sequence
+from os import PathLike
+from pathlib import Path
 from types import ModuleType
 
 MOST_CHOICES = 20  # that a message lists
@@ -26,6 +28,22 @@ def unknown(kind: str, name: str, valid: Iterable[str], listing: str = "") -> Us
     else:
         hint = f"It is like none of the {len(choices):,} that there are. {listing}".strip()
     return UserError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def similar_path(path: Path) -> Path | None:
+    """What lies beside a missing path under nearly its name."""
+    beside = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
+    return next((path.parent / name for name in difflib.get_close_matches(path.name, beside, 1, 0.8)), None)
+
+
+def no_model(source: str | PathLike[str]) -> UserError:
+    nearest = similar_path(Path(source))
+    hint = (
+        f"Did you mean {nearest}?"
+        if nearest
+        else "Give a run folder, a model file, or a name such as resnet50."
+    )
+    return UserError(f"There is no model at {source}. {hint}")
 
 
 def _initials(name: str) -> str | None:

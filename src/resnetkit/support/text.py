@@ -25,6 +25,12 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
 
 
+def sides(size: tuple[int, int]) -> str:
+    """A height and a width, in words that leave no doubt which is which."""
+    height, width = size
+    return f"{height} x {width}" if height == width else f"{height} high x {width} wide"
+
+
 def some(names: list[str], shown: int = 5) -> str:
     """The first few of `names`, for a message."""
     return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")

@@ -26,6 +26,7 @@ T = TypeVar("T")
 Validate = Callable[[], Mapping[str, float]]
 
 STEPS_AHEAD = 50  # how many steps a GPU is given before the host waits to read their loss
+RECENT_IMAGES = 2000  # over which the loss on screen is smoothed, unless an epoch has fewer
 MOST_VALIDATIONS = 20  # in a phase, however many epochs it has
 
 
@@ -164,7 +165,8 @@ class Trainer:
         if not math.isfinite(loss):
             raise self._diverged(phase, f"The loss became {loss}")
         self.state.window = [total + part for total, part in zip(self.state.window, score, strict=True)]
-        weight = 1.0 if phase.recent_loss is None else min(1.0, score[2] / 2000)
+        memory = min(RECENT_IMAGES, len(phase.batches) * phase.settings.batch_size)
+        weight = 1.0 if phase.recent_loss is None else min(1.0, score[2] / memory)
         phase.recent_loss = weight * loss + (1 - weight) * (phase.recent_loss or 0.0)
         return stopping > 0, saving > 0
 

@@ -8,6 +8,7 @@ from typing import Any
 from resnetkit.data import Dataset
 from resnetkit.data.preprocessing import is_small
 from resnetkit.inference import Classifier
+from resnetkit.support.text import sides
 from resnetkit.training import recipes
 from resnetkit.training.config import OWN_MODULE, Typed
 from resnetkit.training.finetune import Finetune, describe_start, finetune, run_finetune
@@ -56,9 +57,8 @@ def choose_recipe(size: tuple[int, int], typed: Typed) -> tuple[str, str]:
         return typed["recipe"], ""
     if has_weights(model):
         return "finetune", f", since {model} has weights to start from"
-    sides = f"{size[1]} x {size[0]}"
     if is_small(size):
-        return "quick", f", the default for small images (these are {sides})"
+        return "quick", f", the default for small images (these are {sides(size)})"
     if model.startswith(OWN_MODULE):
         return "scratch", ", the default for your own module on photos"
-    return "finetune", f", the default for photos (these are about {sides})"
+    return "finetune", f", the default for photos (these are about {sides(size)})"

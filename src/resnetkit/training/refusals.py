@@ -9,7 +9,7 @@ from torch import nn
 from resnetkit.data import Augmentation
 from resnetkit.inference.pretrained import repository_of
 from resnetkit.models import Architecture, architecture
-from resnetkit.support.errors import UserError, unknown
+from resnetkit.support.errors import UserError, no_model, unknown
 from resnetkit.support.validation import check_fields, validated
 from resnetkit.training.config import OWN_MODULE, Typed, names_in, pick
 from resnetkit.training.folders import RunFolder
@@ -85,6 +85,6 @@ def _check_model(typed: Typed, module: nn.Module | None) -> None:
             "In Python, give resnetkit.resume or resnetkit.train the argument model=your_module."
         )
     elif _LOOKS_LIKE_A_PATH.search(model):
-        raise UserError(f"There is no model at {model}. Give a run folder, a model file, or a name.")
+        raise no_model(model)
     else:
         architecture(model)

@@ -7,7 +7,7 @@ from pathlib import Path
 from resnetkit.data.sources import arrays, cifar, folders, idx, tables
 from resnetkit.data.sources.listing import Listing
 from resnetkit.data.walking import all_files, contents
-from resnetkit.support.errors import UserError
+from resnetkit.support.errors import UserError, similar_path
 
 ARCHIVES = (".tar.gz", ".tgz", ".tar")
 FORMS = "a folder of class folders, a CSV or TSV table, Parquet, .npz, CIFAR batches or IDX files"
@@ -82,12 +82,9 @@ def _from_parquet(path: Path, shards: list[str]) -> Listing:
 def _not_found(path: Path) -> UserError:
     from resnetkit.data.sources.named import NAMED
 
-    beside = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []
-    nearest = difflib.get_close_matches(str(path).lower(), NAMED, 1) or [
-        other for other in beside if difflib.get_close_matches(path.name, [Path(other).name], 1, 0.8)
-    ]
+    nearest = next(iter(difflib.get_close_matches(str(path).lower(), NAMED, 1)), None) or similar_path(path)
     hint = (
-        f"Did you mean {nearest[0]}?"
+        f"Did you mean {nearest}?"
         if nearest
         else f"Give a path, hf:OWNER/NAME, or one of {', '.join(NAMED)}."
     )

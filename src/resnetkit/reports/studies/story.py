@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from resnetkit.reports.charts import Chart, Series
 from resnetkit.reports.pages import render
-from resnetkit.support.text import counted
+from resnetkit.support.text import counted, sides
 
 if TYPE_CHECKING:
     from resnetkit.studies.sample import Origin
@@ -54,7 +54,7 @@ def pictures_used(origin: "Origin") -> str:
     """Such as `2,500 of the 50,000 training pictures of cifar10, resized from 32 x 32 to 16 x 16 pixels`."""
     part = "all" if origin.images == origin.available else f"{origin.images:,} of the"
     split = "training" if origin.split == "train" else origin.split
-    size, original = ("{1} x {0}".format(*sides) for sides in (origin.size, origin.original_size))
+    size, original = sides(origin.size), sides(origin.original_size)
     pixels = f"at {size}" if size == original else f"resized from {original} to {size}"
     return f"{part} {origin.available:,} {split} pictures of {origin.data}, {pixels} pixels"
 

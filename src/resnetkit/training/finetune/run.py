@@ -7,6 +7,7 @@ import numpy as np
 from torch import nn
 
 from resnetkit.inference import Classifier
+from resnetkit.support.text import sides
 from resnetkit.training.checkpoints import Record
 from resnetkit.training.finetune.examples import Frozen
 from resnetkit.training.finetune.head import Head, allowances
@@ -105,7 +106,6 @@ def _layers_gain(phases: Phases, recipe: Finetune, score: float, head: Record) -
 
 
 def _describe(job: Job, recipe: Finetune, stages: int, available: int) -> str:
-    height, width = recipe.size
     part = f"the first {stages} of its {available} stages" if stages < available else "all its stages"
     why = ", which cross-validation prefers" if stages < available and not recipe.stages else ""
-    return f"Starting from {job.model} with {part}{why}, on whole pictures of {width} x {height}."
+    return f"Starting from {job.model} with {part}{why}, on whole pictures of {sides(recipe.size)}."
