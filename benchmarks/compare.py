@@ -2,8 +2,8 @@
 
     python benchmarks/compare.py [PART ...] --cifar CIFAR-10.npz --photos FOLDER --fashion FOLDER
 
-Each part is a script in this folder, with its method in its own help. All of them take about three
-hours on two cores, of which `cifar10` takes two. Nothing else should run meanwhile.
+Each part is a script in this folder, with its method in its own help. All of them take about two
+hours on two cores, most of it for `cifar10`. Nothing else should run meanwhile.
 """
 
 import argparse
