@@ -7,7 +7,6 @@ batch norm needs. The layer that made the pair finishes the gradient as it reads
 in g, so autograd may add up the returns of several readers. The pair never leaves this package.
 """
 
-from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -26,13 +25,16 @@ from resnetkit.kernels.pooling import pool
 from resnetkit.kernels.processor import round_up
 from resnetkit.kernels.schemes import Extent
 
+_identities: dict[int, Tensor] = {}
 
-@cache
+
 def _identity(channels: int) -> Tensor:
-    """Coefficients that change nothing."""
-    coefficients = torch.zeros(4, round_up(channels), dtype=torch.float32, device="cpu")
-    coefficients[SCALE] = 1
-    return coefficients
+    """Coefficients that change nothing. Jobs hold their address, so no thread may replace another's."""
+    if channels not in _identities:
+        coefficients = torch.zeros(4, round_up(channels), dtype=torch.float32, device="cpu")
+        coefficients[SCALE] = 1
+        _identities.setdefault(channels, coefficients)
+    return _identities[channels]
 
 
 def _dense(gradient: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ from resnetkit.kernels.simd import call_address
 subroutine = partial(numba.njit, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 helper = partial(subroutine, forceinline=True)
 
-_compiling = threading.RLock()
+_compiling, _starting = threading.RLock(), threading.Lock()
 
 
 def address(tensor: torch.Tensor | None) -> int:
@@ -105,9 +105,14 @@ def _spread(function: int, job: int, shares: int) -> None:
         call_address(function, job, share)
 
 
-@cache
 def thread_pool() -> Callable[[int, bytes, int], None]:
     """The one parallel loop: over the shares of a compiled kernel's job."""
+    with _starting:  # Two first callers would each make a loop, with a lock of its own.
+        return _start_pool()
+
+
+@cache
+def _start_pool() -> Callable[[int, bytes, int], None]:
     if "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
         numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # OpenMP is PyTorch's pool.
     threads = torch.get_num_threads()
