@@ -7,11 +7,10 @@
 """
 
 import argparse
-import statistics
 import tempfile
 from pathlib import Path
 
-from timing import KEEP_MEMORY, compile_kernels, heading, mean_accuracy, row, timed
+from timing import KEEP_MEMORY, compile_kernels, heading, median_seconds, row, summary, timed
 
 HERE = Path(__file__).parent
 
@@ -55,9 +54,8 @@ def main():
     for recipe in args.recipes:
         against = peers.get(recipe) or (airbench(),)
         runs = [ours(args.data, recipe, seed) for seed in args.seeds]
-        seconds, memory = statistics.median(run.seconds for run in runs), max(run.gigabytes for run in runs)
-        ratios = " and ".join(f"{peer / seconds:.1f}" for peer in against)
-        row(f"`{recipe}`", mean_accuracy(runs), f"{seconds:,.0f}", f"{memory:.1f}", ratios)
+        ratios = " and ".join(f"{peer / median_seconds(runs):.1f}" for peer in against)
+        row(f"`{recipe}`", *summary(runs), ratios)
 
 
 if __name__ == "__main__":

@@ -10,11 +10,10 @@ bfloat16 where the processor has it, and glibc told to keep freed memory.
 import argparse
 import json
 import shutil
-import statistics
 import tempfile
 from pathlib import Path
 
-from timing import KEEP_MEMORY, Finished, compile_kernels, heading, mean_accuracy, row, timed
+from timing import KEEP_MEMORY, Finished, compile_kernels, heading, row, summary, timed
 
 from resnetkit.support.files import cache_folder
 
@@ -104,8 +103,7 @@ def main() -> None:
                 runs.append(side(arguments, seed, Path(scratch)))
     heading("Side", "Test accuracy", "Median seconds", "Peak memory, GB")
     for side, runs in results.items():
-        seconds, memory = statistics.median(run.seconds for run in runs), max(run.gigabytes for run in runs)
-        row(side.__name__, mean_accuracy(runs), f"{seconds:,.0f}", f"{memory:.1f}")
+        row(side.__name__, *summary(runs))
 
 
 if __name__ == "__main__":

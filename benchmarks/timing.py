@@ -45,10 +45,16 @@ def taking_turns(calls, rounds, warm_up=2):
     return {name: statistics.median(row[name] for row in times[warm_up:]) for name in calls}
 
 
-def mean_accuracy(runs):
+def median_seconds(runs):
+    return statistics.median(run.seconds for run in runs)
+
+
+def summary(runs):
+    """Cells for the mean accuracy, the median time and the peak memory."""
     scores = [run.result["accuracy"] for run in runs]
     each = ", ".join(f"{100 * score:.2f}" for score in scores)
-    return f"{statistics.mean(scores):.2%}" + f" ({each})" * (len(scores) > 1)
+    accuracy = f"{statistics.mean(scores):.2%}" + f" ({each})" * (len(scores) > 1)
+    return accuracy, f"{median_seconds(runs):,.0f}", f"{max(run.gigabytes for run in runs):.1f}"
 
 
 def heading(*names):

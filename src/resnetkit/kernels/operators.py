@@ -30,7 +30,8 @@ def pooled_convolution(value: Any, layer: nn.Conv2d, norm: nn.BatchNorm2d | None
     checked = checked_convolution(value, layer, norm, pooled_pixels=4)
     if checked is not None and can_pool(checked.shape, checked.weight):
         return _convolve(checked, norm, keep, pooled=True)
-    result = max_pool(convolution(value, layer, None, keep), _HALVING)
+    full = convolution(value, layer, None, keep) if checked is None else _convolve(checked, None, keep, False)
+    result = max_pool(full, _HALVING)
     return result if norm is None else batch_norm(result, norm)
 
 
