@@ -1,10 +1,13 @@
 import numpy as np
 import torch
+from PIL import Image
 from torch import nn
 
+import resnetkit as rk
 from resnetkit.api.report import doubtful, suspect_labels, worst_mistakes, write_run_report
 from resnetkit.data import Preprocessing, open_dataset
 from resnetkit.inference import Classifier, Evaluation, evaluate
+from resnetkit.support.progress import SILENT
 from tests.reports.reading import Page
 
 
@@ -47,6 +50,23 @@ def test_a_module_without_a_feature_map_gets_a_report_without_maps(tmp_path):
     page = Page(path.read_text(encoding="utf-8"))
     assert split.names[17] in page.text
     assert not [image for image in page.images() if image["alt"].startswith("Map")]
+
+
+def test_a_report_names_no_folder_that_the_data_or_the_model_lies_in(tmp_path):
+    home = tmp_path / "my name & co"
+    home.mkdir()
+    pictures = np.random.default_rng(0).integers(256, size=(40, 8, 8, 3), dtype=np.uint8)
+    for number, picture in enumerate(pictures):
+        Image.fromarray(picture).save(home / f"{number}.png")
+    (home / "40.png").touch()
+    (home / "labels.csv").write_text("path,label\n" + "".join(f"{n}.png,{'ab'[n % 2]}\n" for n in range(41)))
+    options = {"epochs": 1, "accelerate": False, "progress": SILENT}
+    first = rk.train(home / "labels.csv", out=home / "first", model="resnet8", **options)
+    second = rk.train(home / "labels.csv", out=home / "second", model=home / "first", **options)
+    for run in (first, second):
+        page = run.report.read_text(encoding="utf-8")
+        assert "Left out 40.png: the file is empty." in page and "labels.csv" in page
+        assert "my name" not in page and tmp_path.name not in page
 
 
 def test_a_hesitant_mistake_does_not_cast_doubt_on_a_label():

@@ -240,3 +240,8 @@ def test_lesions_of_a_published_resnet56_are_those_made_by_hand(shared, tmp_path
             rk.delete_blocks(model.network, blocks)(images), expected, atol=1e-3, rtol=1e-3
         )
     assert len({error for _, error in trials}) > 2
+
+
+def test_a_page_names_the_data_but_not_the_folder_that_it_lies_in(depth, data):
+    page = depth.page.read_text(encoding="utf-8")
+    assert "pictures of colours.npz" in page and str(data.parent) not in page

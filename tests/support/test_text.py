@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from resnetkit.support.plain import to_json
-from resnetkit.support.text import duration, printable
+from resnetkit.support.text import duration, printable, without_folders
 
 
 @given(st.text(st.characters(exclude_categories=())))
@@ -36,3 +36,16 @@ def test_json_is_strict_whatever_the_result_holds():
 
     text = to_json({"one": (Result(Path("a"), np.array([0.5, np.nan, np.inf]), np.int64(3)),)})
     assert json.loads(text) == {"one": [{"path": "a", "scores": [0.5, None, None], "count": 3}]}
+
+
+@pytest.mark.parametrize(
+    ("text", "paths", "expected"),
+    [
+        ("Left out /home/me/pets/cat/1.jpg.", ["/home/me/pets"], "Left out pets/cat/1.jpg."),
+        ("/a/b/run and /a/pets", ["/a/pets", "/a/b/run"], "run and pets"),
+        ("/pets/cat/1.jpg, 3 images/s", ["/pets"], "pets/cat/1.jpg, 3 images/s"),
+        ("hf:owner/pets, data/pets", ["hf:owner/pets", "data/pets", ""], "hf:owner/pets, data/pets"),
+    ],
+)
+def test_only_the_folders_of_absolute_paths_are_dropped(text, paths, expected):
+    assert without_folders(text, paths) == expected

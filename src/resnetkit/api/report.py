@@ -13,6 +13,7 @@ from resnetkit.reports.pictures import overlay
 from resnetkit.reports.run import Mistake, RunReport, run_page
 from resnetkit.support.errors import UserError
 from resnetkit.support.files import write_text
+from resnetkit.support.text import without_folders
 
 WORST_MISTAKES = 12
 SUSPECT_LABELS = 12
@@ -33,6 +34,7 @@ def write_run_report(
 ) -> None:
     """`evaluation` is the final score, on `split`. Wrong labels are looked for there and in `suspects`."""
     scored = {one.split: (its_split, one) for its_split, one in (*suspects, (split, evaluation))}
+    paths = settings.get("data", ""), settings.get("model", {}).get("name", "")
     report = RunReport(
         title=title,
         model=classifier.architecture.name if classifier.architecture else type(classifier.network).__name__,
@@ -43,10 +45,16 @@ def write_run_report(
         mistakes=worst_mistakes(classifier, split, evaluation),
         suspects=suspect_labels(classifier, list(scored.values())),
         searched=list(scored),
-        notes=notes,
-        settings=settings,
+        notes=[without_folders(note, paths) for note in notes],
+        settings=_without_folders(settings, paths),
     )
     write_text(path, run_page(report))
+
+
+def _without_folders(setting: Any, paths: Sequence[str]) -> Any:
+    if isinstance(setting, Mapping):
+        return {key: _without_folders(value, paths) for key, value in setting.items()}
+    return without_folders(setting, paths) if isinstance(setting, str) else setting
 
 
 def worst_mistakes(classifier: Classifier, split: Split, evaluation: Evaluation) -> list[Mistake]:
@@ -88,9 +96,10 @@ def _mistakes(
     pixels = chosen.pictures(classifier.preprocessing)[:]
     pictures = [Image.fromarray(one) for one in pixels]
     maps = _maps(classifier, pixels, evaluation.predicted[places]) if with_maps else None
+    names = [Path(without_folders(name, [split.dataset.name])) for name in chosen.names]
     return [
         Mistake(
-            name="/".join(Path(chosen.names[number]).parts[-3:]).lstrip("/"),  # not the user's own folders
+            name="/".join(names[number].parts[-3:]).lstrip("/"),
             split=evaluation.split,
             label=evaluation.classes[evaluation.labels[place]],
             answer=evaluation.classes[evaluation.predicted[place]],

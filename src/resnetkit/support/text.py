@@ -1,6 +1,9 @@
 """Wording for people: names that stay text, and numbers that are easy to read."""
 
+import os
 import re
+from collections.abc import Iterable
+from pathlib import Path
 
 # Control characters, which a terminal obeys; overrides of the writing direction; and the surrogates that
 # stand for a file name's undecodable bytes, which no stream can encode.
@@ -34,6 +37,13 @@ def sides(size: tuple[int, int]) -> str:
 def some(names: list[str], shown: int = 5) -> str:
     """The first few of `names`, for a message."""
     return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
+
+
+def without_folders(text: str, paths: Iterable[str]) -> str:
+    """`text` without the folders that the absolute ones of `paths` lie in, for a page that may be sent on."""
+    for folder in sorted({Path(path).parent for path in paths if Path(path).is_absolute()}, reverse=True):
+        text = re.sub(rf"(?<!\S){re.escape(str(folder).rstrip(os.sep) + os.sep)}", "", text)
+    return text
 
 
 def printable_lines(text: str) -> str:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from resnetkit.reports.charts import Chart, Series
 from resnetkit.reports.pages import render
-from resnetkit.support.text import counted, sides
+from resnetkit.support.text import counted, sides, without_folders
 
 if TYPE_CHECKING:
     from resnetkit.studies.sample import Origin
@@ -56,7 +56,8 @@ def pictures_used(origin: "Origin") -> str:
     split = "training" if origin.split == "train" else origin.split
     size, original = sides(origin.size), sides(origin.original_size)
     pixels = f"at {size}" if size == original else f"resized from {original} to {size}"
-    return f"{part} {origin.available:,} {split} pictures of {origin.data}, {pixels} pixels"
+    data = without_folders(origin.data, [origin.data])
+    return f"{part} {origin.available:,} {split} pictures of {data}, {pixels} pixels"
 
 
 def seeds_used(count: int, means: str = "means") -> str:
