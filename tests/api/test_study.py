@@ -60,7 +60,7 @@ def test_depth_writes_a_page_figures_numbers_and_models_that_score_as_it_says(de
     assert len({(one["depth"], one["parameters"]) for one in runs}) == 2
     assert all(len(one["training_curve"]) == len(one["test_curve"]) == 2 for one in runs)
     deep = [one for one in runs if one["name"] == "resnet14"]
-    assert f"{fmean(one['training_error'] for one in deep):.1%} at 14" in page.text
+    assert f"{fmean(one['training_error'] for one in deep):.1%} (" in page.text
     score = rk.evaluate(saved(depth, "resnet14"), data, progress=SILENT)
     assert score.accuracy == pytest.approx(1 - deep[0]["test_error"])
 
@@ -111,7 +111,7 @@ def test_gradients_vanish_where_they_should_and_the_page_says_so(data, tmp_path)
 def test_without_a_model_the_networks_of_a_depth_study_beside_it_are_used(depth, data):
     out = depth.page.parent.with_name("others")
     identity = run("identity", data, "--out", out, "--images", 9)["result"]
-    assert [one["name"] for one in identity["responses"]] == ["resnet14", "plain14"]
+    assert [one["name"] for one in identity["responses"]] == ["resnet14", "plain8"]
     assert (identity["deepening"]["blocks_after"], identity["deepening"]["same_answers"]) == (12, 9)
 
     lesion = run("lesion", data, "--out", out, "--seeds", 2)["result"]
@@ -131,6 +131,22 @@ def test_with_nothing_saved_a_network_is_trained(data, tmp_path):
     assert (result["name"], len(result["blocks"])) == ("resnet56", 27)
 
 
+def test_a_network_that_has_learned_nothing_gets_no_credit_for_small_residuals(depth, data, tmp_path):
+    model = rk.load(saved(depth, "resnet14"))
+    done = rk.study("identity", data, tmp_path, model=model)
+    trained, untrained = ([b.ratio for b in one] for one in (done.result.blocks, done.result.untrained))
+    assert trained == pytest.approx(untrained, rel=0.2)
+    assert done.verdict == "partly supported"
+
+
+def test_pictures_held_out_of_data_in_one_piece_are_not_called_training_pictures(depth, data, tmp_path):
+    arrays = np.load(data)
+    whole = arrays["x_train"], arrays["y_train"]
+    done = rk.study("lesion", whole, tmp_path, model=saved(depth, "resnet14"), seeds=4, progress=SILENT)
+    assert "all 12 unseen pictures" in Page(done.page.read_text(encoding="utf-8")).text
+    assert all(shuffle.order != sorted(shuffle.order) for shuffle in done.result.shuffles)
+
+
 def test_only_identity_takes_pictures_of_other_classes(depth, data, tmp_path):
     model = replace(rk.load(saved(depth, "resnet8")), classes=("a", "b"))
     assert len(rk.study("identity", data, tmp_path, model=model).result.blocks) == 3
@@ -140,12 +156,15 @@ def test_only_identity_takes_pictures_of_other_classes(depth, data, tmp_path):
 
 def test_a_result_against_the_claim_is_called_so(depth):
     def verdict(**errors):
-        runs = [replace(one, training_error=errors[one.name]) for one in depth.result.runs]
+        by_seed = {name: np.broadcast_to(error, 2).tolist() for name, error in errors.items()}
+        runs = [replace(one, training_error=by_seed[one.name][one.seed]) for one in depth.result.runs]
         return story(replace(depth.result, runs=runs)).verdict
 
     assert verdict(plain8=0.1, plain14=0.3, resnet8=0.1, resnet14=0.05) == "supported"
     assert verdict(plain8=0.1, plain14=0.3, resnet8=0.1, resnet14=0.2) == "partly supported"
     assert verdict(plain8=0.1, plain14=0.05, resnet8=0.1, resnet14=0.05) == "contradicted"
+    for shallow, deep in ((0.1, (0.05, 0.6)), (0.3, 0.35), (0.62, 0.9), (0.66, 0.6)):  # chance is 0.67
+        assert verdict(plain8=shallow, plain14=deep, resnet8=0.1, resnet14=0.05) == "not tested"
 
 
 @pytest.mark.parametrize(

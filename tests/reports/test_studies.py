@@ -8,7 +8,7 @@ from resnetkit.reports.studies import gradients, identity, lesion, paths
 from resnetkit.reports.studies.story import study_page
 from resnetkit.studies.gradients import ALIVE, GradientResult, Probe, fate
 from resnetkit.studies.identity import Deepening, IdentityResult, Responses
-from resnetkit.studies.lesion import Deletion, LesionResult, Singles
+from resnetkit.studies.lesion import Deletion, LesionResult, Several, Singles
 from resnetkit.studies.paths import PathResult
 from resnetkit.studies.sample import Origin
 from resnetkit.studies.statistics import BlockStatistics
@@ -17,9 +17,9 @@ from tests.reports.reading import Page
 ORIGIN = Origin("<b>", "test", 10, 10, (8, 8), (8, 8))
 
 
-def gradient_story(plain, residual):
+def gradient_story(plain, residual, depth=1202):
     probes = [
-        Probe(1202, is_plain, batch_norm, init, 0, fate([norm] * 3), [norm] * 3, [norm] * 3)
+        Probe(depth, is_plain, batch_norm, init, 0, fate([norm] * 3), [norm] * 3, [norm] * 3)
         for is_plain, norm in ((True, plain), (False, residual))
         for batch_norm in (True, False)
         for init in ("default", "he")
@@ -41,19 +41,28 @@ def test_shortcuts_get_credit_only_where_the_plain_gradient_fails(plain, verdict
     assert gradient_story(plain, residual=1.0).verdict == verdict
 
 
+def test_shallow_networks_say_nothing_of_hundreds_of_layers():
+    assert (
+        gradient_story(1e-9, 1.0, depth=14).verdict
+        == gradient_story(1.0, 1e9, depth=56).verdict
+        == "not tested"
+    )
+
+
 @pytest.mark.parametrize(
     ("ratio", "change", "verdict"),
-    [(0.3, 0, "supported"), (2, 0, "partly supported"), (2, 0.1, "contradicted")],
+    [
+        (0.3, 0, "supported"),
+        (0.39, 0, "partly supported"),
+        (2, 0, "partly supported"),
+        (2, 0.1, "contradicted"),
+    ],
 )
 def test_identity(ratio, change, verdict):
     responses = [Responses("resnet8", False, [1.0]), Responses("plain8", True, [0.99])]
-    blocks = [BlockStatistics(0, True, 1, ratio, ratio)]
-    assert (
-        identity.story(
-            IdentityResult("resnet8", ORIGIN, blocks, responses, Deepening(1, 2, 5, change, 10))
-        ).verdict
-        == verdict
-    )
+    blocks, untrained = ([BlockStatistics(0, True, 1, size, size)] for size in (ratio, 0.41))
+    result = IdentityResult("resnet8", ORIGIN, blocks, untrained, responses, Deepening(1, 2, 5, change, 10))
+    assert identity.story(result).verdict == verdict
 
 
 @pytest.mark.parametrize(
@@ -63,6 +72,13 @@ def test_identity(ratio, change, verdict):
 def test_lesion(whole, without, verdict):
     singles = Singles("resnet8", whole, [Deletion(0, True, without)])
     assert lesion.story(LesionResult(ORIGIN, 0.9, singles, None, [], [])).verdict == verdict
+
+
+@pytest.mark.parametrize(("errors", "gradual"), [((0.2, 0.35, 0.6), True), ((0.2, 0.86, 0.9), False)])
+def test_a_collapse_after_the_mildest_lesion_is_not_gradual(errors, gradual):
+    singles = Singles("resnet20", 0.1, [Deletion(0, True, 0.11)])
+    several = [Several(list(range(count)), 0, error) for count, error in zip((1, 2, 4), errors, strict=True)]
+    assert lesion.story(LesionResult(ORIGIN, 0.9, singles, None, several, [])).findings[1].supports is gradual
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ import torchvision
 from torch import nn
 
 import resnetkit as rk
+from resnetkit.data import Preprocessing
+from resnetkit.inference import Classifier
 from resnetkit.studies.paths import PathGradients
 from resnetkit.studies.surgery import swappable
 from tests.studies.networks import KINDS, batch, network
@@ -81,6 +83,7 @@ def test_the_original_is_left_alone(operate):
     [
         (lambda model: rk.delete_blocks(model, [6]), "has blocks 0 to 5"),
         (lambda model: rk.insert_blocks(model, [-1]), "no block -1"),
+        (lambda model: rk.PathGradients(model, IMAGES, LABELS).gradient({6}), "no block 6"),
         (lambda model: rk.swap_blocks(model, 0, 2), "differ in shape"),
         (lambda model: rk.reorder_blocks(model, [0, 0, 2, 3, 4, 5]), "each of the blocks"),
         (lambda _: rk.delete_blocks(torchvision.models.SqueezeNet("1_1"), [0]), "SqueezeNet has none"),
@@ -89,6 +92,13 @@ def test_the_original_is_left_alone(operate):
 def test_what_cannot_be_done_is_refused(operate, message):
     with pytest.raises(rk.UserError, match=message):
         operate(network("resnet14"))
+
+
+def test_a_loaded_model_stands_for_its_network():
+    model = network("resnet14")
+    loaded = Classifier(model, None, ("a", "b", "c"), Preprocessing((8, 8)))
+    assert torch.equal(rk.delete_blocks(loaded, [1])(IMAGES), rk.delete_blocks(model, [1])(IMAGES))
+    assert rk.layer_statistics(loaded, IMAGES) == rk.layer_statistics(model, IMAGES)
 
 
 def test_a_bypass_outlasts_new_blocks_and_has_no_paths():

@@ -20,6 +20,7 @@ from resnetkit.training.optimisation import Optimisation
 class DepthResult:
     train: Origin
     test: Origin
+    chance: float  # the training error of always answering with the commonest class
     optimisation: Optimisation
     runs: list[Run]
 
@@ -38,4 +39,5 @@ def study_depth(
             advance(0, f"network {number} of {len(missing)}")
             nursery.train(depth, plain, seed, on_epoch=partial(advance, depth))
     runs = [nursery.run(*case) for case in wanted]
-    return DepthResult(nursery.training.origin, nursery.test.origin, nursery.optimisation, runs)
+    training = nursery.training
+    return DepthResult(training.origin, nursery.test.origin, training.chance, nursery.optimisation, runs)

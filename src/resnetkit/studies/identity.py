@@ -1,15 +1,18 @@
 """How little a block changes its input (He et al. 2015, figure 7), and that a zeroed one changes nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from resnetkit.inference.scoring import device_of
+from resnetkit.studies.family import seeded_network
 from resnetkit.studies.sample import Origin, Sample, Subject
 from resnetkit.studies.settings import IdentitySettings
 from resnetkit.studies.statistics import BlockStatistics, block_statistics, layer_statistics
 from resnetkit.studies.surgery import insert_blocks
 from resnetkit.support.progress import Progress
+from resnetkit.training.norms import refit_norms
+from resnetkit.training.world import World
 
 BLOCKS_IN_MEMORY = 4  # a forward pass holds at most about as much as this many average blocks keep
 MULTIPLY_ADDS = 6e10  # for one pass; this is some 500 pictures for ResNet-56
@@ -38,6 +41,7 @@ class IdentityResult:
     name: str
     origin: Origin
     blocks: list[BlockStatistics]
+    untrained: list[BlockStatistics]  # of the same design with random weights; empty if that is unknown
     responses: list[Responses]
     deepening: Deepening
 
@@ -50,11 +54,22 @@ def study_identity(
     batch.check_room(subject.network, share=BLOCKS_IN_MEMORY / len(subject.network.blocks()))
     images, _ = batch.tensors(device_of(subject.network))
     with progress.task("Measuring blocks"):
-        blocks = block_statistics(subject.network, images)
+        blocks, untrained = block_statistics(subject.network, images), _untrained(subject, images)
         responses = [_responses(subject, batch)]
         if plain:
             responses.append(_responses(plain, plain.sample(count, progress, labelled=False)))
-        return IdentityResult(subject.name, batch.origin, blocks, responses, _deepening(subject, images))
+        deepening = _deepening(subject, images)
+        return IdentityResult(subject.name, batch.origin, blocks, untrained, responses, deepening)
+
+
+def _untrained(subject: Subject, images: torch.Tensor) -> list[BlockStatistics]:
+    """The control: an input is the sum of all earlier branches, so even a random branch is the smaller."""
+    design = subject.classifier.architecture
+    if design is None or not design.batch_norm or len(images) < 2:
+        return []
+    network = seeded_network(replace(design, zero_init_residual=False), 0).to(images.device)
+    refit_norms(network, [images], World())
+    return block_statistics(network, images)
 
 
 def _responses(subject: Subject, batch: Sample) -> Responses:

@@ -33,8 +33,7 @@ class Lab:
             return study_depth(self.dataset, settings, self.out, self.device, self.progress)
         if name == "gradients":
             return study_gradients(self.dataset, settings, self.device, self.progress)
-        # Lesions need a plain network that has learned, so a shallow one; responses need the deep one's twin.
-        plain = None if name == "paths" else self._plain(shallowest=name == "lesion", epochs=settings.epochs)
+        plain = None if name == "paths" else self._plain(settings.epochs)
         subject = self._residual(settings.epochs)
         if name == "paths":
             return study_paths(subject, settings, self.progress)
@@ -56,7 +55,7 @@ class Lab:
             nursery.train(*case)
         return self._saved(nursery.model_file(*case))
 
-    def _plain(self, shallowest: bool, epochs: int | None) -> Subject | None:
+    def _plain(self, epochs: int | None) -> Subject | None:
         if "plain" in self.given:
             subject = Subject(self.given["plain"], self.dataset)
             if not subject.plain:
@@ -66,7 +65,7 @@ class Lab:
             return subject
         if "model" in self.given or epochs is not None:
             return None
-        saved = saved_networks(self.dataset, self.out, "plain", shallowest)
+        saved = saved_networks(self.dataset, self.out, "plain", shallowest=True)  # a deep one has not learned
         return self._saved(saved[0]) if saved else None
 
     def _saved(self, path: Path) -> Subject:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from torch import nn
@@ -125,11 +126,14 @@ def _removals(subject: Subject, seed: int) -> list[list[int]]:
 
 
 def _orders(subject: Subject, seed: int) -> list[tuple[int, list[int]]]:
-    """The order of the blocks after ever more random swaps of two that have the same shape."""
+    """The order of the blocks after ever more random swaps of two that have the same shape.
+
+    The pairs form chains, so no swaps can undo each other.
+    """
     groups, random = swappable(subject.network), np.random.default_rng(seed)
     order, orders = list(range(len(subject.network.blocks()))), []
-    for swaps in range(1, min(SWAPS[-1], sum(len(group) - 1 for group in groups)) + 1):
-        first, second = random.choice(groups[random.integers(len(groups))], 2, replace=False)
+    pairs = [pair for group in groups for pair in pairwise(random.permutation(group))]
+    for swaps, (first, second) in enumerate(random.permutation(pairs)[: SWAPS[-1]], start=1):
         order[first], order[second] = order[second], order[first]
         if swaps in SWAPS:
             orders.append((swaps, order.copy()))

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from resnetkit.inference.scoring import device_of
@@ -20,7 +20,7 @@ from resnetkit.models import Block, Network
 from resnetkit.models.resnet import BypassedStage
 from resnetkit.studies.sample import Origin, Subject
 from resnetkit.studies.settings import PathSettings
-from resnetkit.studies.surgery import checked
+from resnetkit.studies.surgery import AnyModel, check_number, checked
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
 
@@ -34,7 +34,7 @@ class PathGradients:
     """One forward pass in evaluation mode, after which the gradient can be sent back along any path."""
 
     @torch.enable_grad()
-    def __init__(self, model: nn.Module, images: Tensor, labels: Tensor) -> None:
+    def __init__(self, model: AnyModel, images: Tensor, labels: Tensor) -> None:
         network = deepcopy(checked(model)).eval().requires_grad_(False)
         if type(network).forward is not Network.forward:
             raise UserError(f"{type(network).__name__} has a forward of its own, so its paths are unknown.")
@@ -55,6 +55,8 @@ class PathGradients:
 
     def gradient(self, branches: Collection[int]) -> Tensor:
         """The loss's gradient for the images, in float64, along the path through these blocks' branches."""
+        for number in branches:
+            check_number(number, self.blocks)
         gradient, scale = self._last, 1.0
         for block, by_branch, by_shortcut in reversed(self._steps):
             if block in branches:

@@ -1,7 +1,7 @@
 """The pictures that a study works on, and a trained network to try them on."""
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ from resnetkit.models.summary import summarise
 from resnetkit.studies.surgery import checked
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
+from resnetkit.support.text import counted
 from resnetkit.training.memory import free_memory, kept_for_backward
 
 BATCH_PIXELS = 128 * 32 * 32
@@ -130,10 +131,16 @@ class Subject:
     def sample(self, count: int, progress: Progress, labelled: bool = True) -> Sample:
         """Pictures that the model was not trained on; of its own classes only, if the labels matter."""
         dataset = self.dataset.with_classes(self.classifier.classes) if labelled else self.dataset
-        _, split = choose_split(self.classifier, dataset)
+        if dataset.left_out:
+            strangers = counted(len(dataset.left_out), "picture")
+            progress.note(f"Left out {strangers} of classes that {self.name} never saw.")
+        name, split = choose_split(self.classifier, dataset)
         places = unseen(self.classifier, split)
         if not len(places):
             raise UserError(
                 f"{self.name} was trained on all of these pictures. Give some that it has not seen."
             )
-        return sample(split.subset(places), count, self.classifier.preprocessing, progress)
+        if name == "all":  # data in one piece, of which only a model's own record tells what it trained on
+            name = "unseen" if self.classifier.fingerprints else ""
+        chosen = replace(split.subset(places), name=name)
+        return sample(chosen, count, self.classifier.preprocessing, progress)

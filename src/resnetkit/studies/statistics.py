@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from resnetkit.models import Block
-from resnetkit.studies.surgery import checked, keeps_shape
+from resnetkit.studies.surgery import AnyModel, checked, keeps_shape, module_of
 
 
 @dataclass
@@ -35,12 +35,14 @@ class BlockStatistics:
     ratio: float
 
 
-def layer_statistics(model: nn.Module, images: Tensor, labels: Tensor | None = None) -> list[LayerStatistics]:
+def layer_statistics(model: AnyModel, images: Tensor, labels: Tensor | None = None) -> list[LayerStatistics]:
     """Each convolution of any `model` but those on shortcuts, in the order that they run.
 
-    The model runs in the mode that it is in. `labels` adds the gradients of the mean cross-entropy.
+    Each has its `name`, its `kernel` size, and the standard `deviation` of its output after any batch norm.
+    `labels` adds `weight_gradient` and `output_gradient`, the norms of the mean cross-entropy's gradients.
+    The model runs in the mode that it is in.
     """
-    model = deepcopy(model).requires_grad_(labels is not None)
+    model = deepcopy(module_of(model)).requires_grad_(labels is not None)
     model.zero_grad()
     found: dict[nn.Module, LayerStatistics] = {}
     latest: list[tuple[Tensor, LayerStatistics]] = []
@@ -72,8 +74,8 @@ def layer_statistics(model: nn.Module, images: Tensor, labels: Tensor | None = N
 
 
 @torch.no_grad()
-def block_statistics(model: nn.Module, images: Tensor) -> list[BlockStatistics]:
-    """The size of each block's residual beside that of its input, in evaluation mode."""
+def block_statistics(model: AnyModel, images: Tensor) -> list[BlockStatistics]:
+    """The root mean square of each block's `input` and `residual`, and their `ratio`, in evaluation mode."""
     network = deepcopy(checked(model)).eval()
     found: list[BlockStatistics] = []
 

@@ -9,13 +9,21 @@ from typing import Any
 
 from torch import nn
 
+from resnetkit.inference import Classifier
 from resnetkit.models import Block, Bottleneck, Network, zero_branch
 from resnetkit.models.resnet import BypassedStage
 from resnetkit.support.errors import UserError
 
+AnyModel = nn.Module | Classifier
 
-def checked(model: nn.Module) -> Network:
-    """`model`, if it is made of this package's blocks."""
+
+def module_of(model: AnyModel) -> nn.Module:
+    return model.network if isinstance(model, Classifier) else model
+
+
+def checked(model: AnyModel) -> Network:
+    """`model`'s network, if it is made of this package's blocks."""
+    model = module_of(model)
     if not isinstance(model, Network) or not model.blocks():
         raise UserError(
             f"This {type(model).__name__} has none of resnetkit's blocks, so it cannot be taken apart.\n"
@@ -32,7 +40,7 @@ def keeps_shape(block: Block) -> bool:
     )
 
 
-def delete_blocks(model: nn.Module, numbers: Iterable[int]) -> Network:
+def delete_blocks(model: AnyModel, numbers: Iterable[int]) -> Network:
     """Without the branches of these blocks. Their shortcuts stay, so a block that downsamples still does."""
     network = deepcopy(checked(model))
     for number in numbers:
@@ -40,7 +48,7 @@ def delete_blocks(model: nn.Module, numbers: Iterable[int]) -> Network:
     return network
 
 
-def swap_blocks(model: nn.Module, first: int, second: int) -> Network:
+def swap_blocks(model: AnyModel, first: int, second: int) -> Network:
     """With two blocks of the same shape in each other's place."""
     for number in (first, second):
         _block(checked(model), number)
@@ -49,7 +57,7 @@ def swap_blocks(model: nn.Module, first: int, second: int) -> Network:
     return reorder_blocks(model, order)
 
 
-def reorder_blocks(model: nn.Module, order: Sequence[int]) -> Network:
+def reorder_blocks(model: AnyModel, order: Sequence[int]) -> Network:
     """With block `order[i]` in the place of block `i`. Only blocks of the same shape can change places."""
     network = deepcopy(checked(model))
     blocks, names = network.blocks(), _names(network)
@@ -70,7 +78,7 @@ def swappable(model: nn.Module) -> list[list[int]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def insert_blocks(model: nn.Module, after: Iterable[int]) -> Network:
+def insert_blocks(model: AnyModel, after: Iterable[int]) -> Network:
     """With a new residual block after each of these. Its branch ends in zeros, so the outputs stay the same.
 
     The branch's other weights are random, so it can go on to learn.
@@ -102,10 +110,14 @@ def _zeroed_follower(block: Block) -> Block:
     return follower.to(layers[0].weight).train(block.training)
 
 
+def check_number(number: int, blocks: int) -> None:
+    if number not in range(blocks):
+        raise UserError(f"There is no block {number}: this network has blocks 0 to {blocks - 1}.")
+
+
 def _block(network: Network, number: int) -> Block:
     blocks = network.blocks()
-    if not 0 <= number < len(blocks):
-        raise UserError(f"There is no block {number}: this network has blocks 0 to {len(blocks) - 1}.")
+    check_number(number, len(blocks))
     return blocks[number]
 
 

@@ -3,8 +3,19 @@
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from resnetkit.reports.charts import Axis, Chart, palette
-from resnetkit.reports.studies.story import Finding, Story, Table, banded, pictures_used, points, seeds_used
+from resnetkit.reports.studies.story import (
+    LEAST_LEAD,
+    Finding,
+    Story,
+    Table,
+    banded,
+    pictures_used,
+    points,
+    seeds_used,
+)
 from resnetkit.support.text import counted
 
 if TYPE_CHECKING:
@@ -25,7 +36,7 @@ def story(result: "DepthResult") -> Story:
         title="Depth, with and without shortcuts",
         claim="A deeper plain network has a higher training error, so the cause is not overfitting. "
         "Shortcuts remove that.",
-        findings=_findings(runs, depths),
+        findings=_findings(result, runs, depths),
         charts={
             "training": _chart("Training error", "training_curve", runs, depths, "On each epoch's batches."),
             "test": _chart(
@@ -49,7 +60,7 @@ def story(result: "DepthResult") -> Story:
             "all of CIFAR-10 at full size for 64,000 steps, so its errors are not comparable with these.",
             f"Training was {counted(round(fitting.epochs), 'epoch')} of SGD at batch {fitting.batch_size}, "
             f"with one cycle of the rate up to {fitting.lr:g}. Final errors are in evaluation mode.",
-            f"Test error is on {pictures_used(result.test)}. It chose nothing.",
+            f"Test error is on {pictures_used(result.test)}. No setting or checkpoint was chosen by it.",
             "A plain network and its residual twin have the same parameters, starting weights and order of "
             "pictures. Only the shortcuts differ.",
             seeds_used(len(runs[True, depths[0]])),
@@ -57,7 +68,7 @@ def story(result: "DepthResult") -> Story:
     )
 
 
-def _findings(runs: Runs, depths: list[int]) -> list[Finding]:
+def _findings(result: "DepthResult", runs: Runs, depths: list[int]) -> list[Finding]:
     shallow, deep = depths[0], depths[-1]
     error = {key: fmean(run.training_error for run in seeds) for key, seeds in runs.items()}
     test = {plain: fmean(run.test_error for run in runs[plain, deep]) for plain in (True, False)}
@@ -68,23 +79,37 @@ def _findings(runs: Runs, depths: list[int]) -> list[Finding]:
     if shallow == deep:
         return [twins, Finding("The claim compares depths, so it takes two or more in --depths.")]
 
-    def deepened(plain: bool) -> tuple[str, bool]:
-        before, after = error[plain, shallow], error[plain, deep]
+    if result.chance - error[True, shallow] < LEAST_LEAD:
         text = (
-            f"{'Without' if plain else 'With'} shortcuts, the final training error is {before:.1%} at "
-            f"{shallow} layers and {after:.1%} at {deep}: {points(after - before)}."
+            f"Even at {shallow} layers, the plain network's final training error is "
+            f"{error[True, shallow]:.1%}, and chance is {result.chance:.1%}."
         )
-        return text, after - before > NOTICEABLE
+        return [Finding(f"{text} It has learned too little for depth to show: give more --epochs."), twins]
 
-    (plain_text, plain_rises), (residual_text, residual_rises) = deepened(True), deepened(False)
-    plain_text += (
-        " The deeper network fits even its own training pictures worse, which overfitting cannot explain."
-        if plain_rises
-        else " Depth did not harm the plain network here."
+    plain_text, residual_text = (
+        f"{'Without' if plain else 'With'} shortcuts, the final training error is "
+        f"{error[plain, shallow]:.1%} at {shallow} layers and {error[plain, deep]:.1%} at {deep}: "
+        f"{points(error[plain, deep] - error[plain, shallow])}."
+        for plain in (True, False)
     )
-    residual_text += " Depth did harm in spite of the shortcuts." if residual_rises else ""
-    cured = False if residual_rises else plain_rises or None  # without harm, there was nothing to remove
-    return [Finding(plain_text, plain_rises), Finding(residual_text, cured), twins]
+    harmed = _rises(runs[True, shallow], runs[True, deep], result.train.images)
+    plain_text += {
+        True: " The deeper one fits even its own training pictures worse, which overfitting cannot explain.",
+        False: " Depth did not harm the plain network here.",
+        None: " That may be chance: the seeds disagree, or the pictures are too few.",
+    }[harmed]
+    cured = error[False, deep] - error[False, shallow] <= NOTICEABLE if harmed else None  # if there was harm
+    residual_text += " Depth did harm in spite of the shortcuts." if cured is False else ""
+    return [Finding(plain_text, harmed), Finding(residual_text, cured), twins]
+
+
+def _rises(shallow: list["Run"], deep: list["Run"], images: int) -> bool | None:
+    """True if the training error clearly rises for every seed, False if it rises for none, or else None."""
+    before, after = (np.array([run.training_error for run in seeds]) for seeds in (shallow, deep))
+    noise = 2 * np.sqrt((before * (1 - before) + after * (1 - after)) / images)
+    if (after - before > noise.clip(min=NOTICEABLE)).all():
+        return True
+    return False if (after - before <= NOTICEABLE).all() else None
 
 
 def _chart(title: str, curve: str, runs: Runs, depths: list[int], caption: str) -> Chart:

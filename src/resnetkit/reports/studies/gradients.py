@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 Setting = tuple[bool, str]  # batch norm, and the initialisation
 Networks = dict[tuple[bool, int], list["Probe"]]  # the seeds of each: plain or not, and depth
+DEEP = 100  # layers, from which on a network bears on the claim
 FATES = {
     "vanishes": "vanishes",
     "explodes": "explodes",
@@ -27,13 +28,14 @@ def story(result: "GradientResult") -> Story:
         networks.setdefault((probe.plain, probe.depth), []).append(probe)
     depths = sorted({probe.depth for probe in result.probes})
     low, high = result.alive
+    findings = [_finding(setting, networks, depths) for setting, networks in settings.items()]
+    if depths[-1] < DEEP:
+        findings = [Finding(finding.text) for finding in findings]
+        findings.append(Finding(f"To test the claim, give --depths one of {DEEP} or more, such as 110."))
     return Story(
         title="The gradient, layer by layer",
         claim="Shortcuts keep the gradient alive through hundreds of layers.",
-        findings=[
-            *(_finding(setting, networks, depths) for setting, networks in settings.items()),
-            _batch_norm_alone(settings, depths),
-        ],
+        findings=[*findings, _batch_norm_alone(settings, depths)],
         charts={
             f"{'norm' if setting[0] else 'no-norm'}-{setting[1]}": _chart(setting, networks, depths)
             for setting, networks in settings.items()
@@ -52,8 +54,9 @@ def story(result: "GradientResult") -> Story:
         method=[
             f"One batch, {pictures_used(result.origin)}, went through each untrained network in training "
             "mode.",
-            "The figure for a layer is the norm of the loss's gradient for its convolution's weights. The "
-            "JSON also has the gradient for each layer's output.",
+            "The figure for a layer is the norm of the loss's gradient for its convolution's weights: the "
+            "gradient for its output, which the JSON also has, times its input. Where the one shrinks going "
+            "back as the other does going forward, a line is low and flat.",
             f"The gradient is called alive if the first layer's is between {low:g} and {high:g}. Overflow "
             "means that a number passed float32's largest, about 3e38, and underflow that it became zero.",
             "Default initialisation is PyTorch's, with a sixth of the variance of He's. He's keeps the "

@@ -3,13 +3,14 @@
 from statistics import median
 from typing import TYPE_CHECKING
 
-from resnetkit.reports.charts import BLUE, GREY, ORANGE, Axis, Chart, Series
+from resnetkit.reports.charts import BLUE, GREY, ORANGE, PURPLE, Axis, Chart, Series
 from resnetkit.reports.studies.story import Finding, Story, Table, block_name, pictures_used
 
 if TYPE_CHECKING:
     from resnetkit.studies.identity import IdentityResult
 
 ALIKE = 0.05  # a relative difference of responses that decides nothing
+LEARNED = 0.9  # of an untrained network's ratio: below this, training has made the residuals smaller
 ROUNDING = 1e-5  # of the largest logit: what float32 alone may change
 
 
@@ -18,7 +19,7 @@ def story(result: "IdentityResult") -> Story:
         title=f"What the blocks of {result.name} add",
         claim="A block learns a small correction F(x) = H(x) - x, and a block with zero weights passes its "
         "input on.",
-        findings=[_corrections(result), *_responses(result), _deepening(result)],
+        findings=[_corrections(result), *_control(result), *_responses(result), _deepening(result)],
         charts={
             "sizes": _sizes_chart(result),
             "ratios": _ratios_chart(result),
@@ -43,6 +44,8 @@ def story(result: "IdentityResult") -> Story:
             "A response is the standard deviation of a 3x3 layer's output, after its batch norm and before "
             "any ReLU or addition, as in figure 7 of He et al. 2015. In a pre-activation block, it is the "
             "bare output.",
+            "The untrained network has the same design and random weights. Its batch norms have scales of 1, "
+            "and statistics fitted to these pictures.",
             "An inserted block has random weights, except that the last layer of its branch is zero.",
         ],
     )
@@ -57,6 +60,16 @@ def _corrections(result: "IdentityResult") -> Finding:
         f"{max(ratios):.2f}."
     )
     return Finding(text if typical < 1 else f"{text} That is no small correction.", typical < 1)
+
+
+def _control(result: "IdentityResult") -> list[Finding]:
+    if not result.untrained:
+        return []
+    trained, untrained = (median(b.ratio for b in blocks) for blocks in (result.blocks, result.untrained))
+    text = f"In an untrained network, the median is {untrained:.2f}"
+    if trained < LEARNED * untrained:
+        return [Finding(f"{text}, so training has made the residuals smaller.", True)]
+    return [Finding(f"{text}, so training has not made them clearly smaller.", False)]
 
 
 def _responses(result: "IdentityResult") -> list[Finding]:
@@ -103,6 +116,9 @@ def _ratios_chart(result: "IdentityResult") -> Chart:
         for label, keeps, colour in (("keeps its shape", True, BLUE), ("changes shape", False, ORANGE))
         if (blocks := [block for block in result.blocks if block.keeps_shape == keeps])
     ]
+    if result.untrained:
+        ratios = [block.ratio for block in result.untrained]
+        series.append(Series("untrained", range(len(ratios)), ratios, PURPLE, "marks"))
     series.append(Series("as large as x", (-0.5, len(result.blocks) - 0.5), (1, 1), GREY, "dashed"))
     return Chart("Residual over input", Axis("block", "count"), Axis("size of F(x) over size of x"), series)
 

@@ -7,12 +7,14 @@ import numpy as np
 
 from resnetkit.reports.charts import BLUE, GREY, ORANGE, PURPLE, Axis, Chart, Series
 from resnetkit.reports.studies.story import (
+    LEAST_LEAD,
     Finding,
     Story,
     Table,
     banded,
     block_name,
     pictures_used,
+    points,
     seeds_used,
 )
 
@@ -20,8 +22,7 @@ if TYPE_CHECKING:
     from resnetkit.studies.lesion import LesionResult, Singles
 
 # Harm is the share of a network's lead over chance that a lesion takes away.
-SLIGHT, GRADUAL = 0.1, 0.5
-LEAST_LEAD = 0.1  # in error; with less, harm cannot be told from noise
+SLIGHT, GRADUAL = 0.1, 0.25  # of the median deletion; and of each block, when several are deleted or moved
 
 
 def story(result: "LesionResult") -> Story:
@@ -46,17 +47,22 @@ def story(result: "LesionResult") -> Story:
         charts=charts,
         table=Table(["Deleted block", "Error"], [("none", f"{residual.error:.1%}"), *rows]),
         method=[
-            f"Errors are on {pictures_used(result.origin)}, with one view. No lesion is followed by "
-            "training.",
+            f"Errors are on {pictures_used(result.origin)}. No lesion is followed by training.",
             *(
-                [f"{result.plain.name} sees the pictures at the size that it trained on."]
+                [
+                    f"{result.plain.name} sees the pictures at the size that it trained on. Its blocks that "
+                    "change shape cannot be deleted, since no shortcut stands in for them."
+                ]
                 if result.plain
                 else []
             ),
             "A deleted block loses its branch and keeps its shortcut. Random sets are drawn from the "
             "blocks that keep their shape, and only blocks of the same shape are swapped.",
-            f"The claim is counted as supported if the median deletion costs under {SLIGHT:.0%} of the "
-            f"network's lead over chance, and the mildest random lesions under {GRADUAL:.0%}.",
+            "Kendall's tau is the share of the pairs of blocks that are in their trained order, less the "
+            "share that are not.",
+            "A network's lead is the error of always answering with the commonest class, which is chance, "
+            f"less its own. The claim counts as supported if the median deletion costs under {SLIGHT:.0%} of "
+            f"that, and no further deleted block, nor each of the first swap's two, {GRADUAL:.0%}.",
             seeds_used(len({trial.seed for trial in result.several}) or 1),
         ],
     )
@@ -96,8 +102,12 @@ def _several_deleted(result: "LesionResult") -> Finding:
     steps = ", ".join(
         f"{error:.1%} without {count}" for count, error in zip(counts[1:], means[1:], strict=True)
     )
-    text = f"It has {len(result.residual.deletions)} blocks, and its error is {steps}."
-    return Finding(text, _harm(result, result.residual, means[1]) < GRADUAL)
+    steepest = float((np.diff(means) / np.diff(counts)).max())
+    text = (
+        f"It has {len(result.residual.deletions)} blocks, and its error is {steps}. At its steepest, that is "
+        f"{points(steepest)} for each further block."
+    )
+    return Finding(text, _harm(result, result.residual, means[0] + steepest) < GRADUAL)
 
 
 def _swapped(result: "LesionResult") -> Finding:
@@ -106,7 +116,8 @@ def _swapped(result: "LesionResult") -> Finding:
     tau, last = np.mean([(s.tau, s.error) for s in result.shuffles if s.swaps == most], axis=0)
     more = f", and {most} swaps (Kendall's tau {tau:.2f}) give {last:.1%}" if most > 1 else ""
     return Finding(
-        f"One swap of two blocks gives {first:.1%}{more}.", _harm(result, result.residual, first) < GRADUAL
+        f"One swap of two blocks gives {first:.1%}{more}.",
+        _harm(result, result.residual, first) < 2 * GRADUAL,
     )
 
 

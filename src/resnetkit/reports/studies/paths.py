@@ -37,7 +37,7 @@ def story(result: "PathResult") -> Story:
                 [banded("", lengths, result.log10_gradients, BLUE)],
             ),
             "product": Chart(
-                "Their product: where the gradient comes from",
+                "Where the gradient comes from",
                 LENGTH,
                 Axis("share", "percent", (0, None)),
                 [
@@ -58,7 +58,8 @@ def story(result: "PathResult") -> Story:
             "For a path of length k, the loss's gradient went back through only the branch of k random "
             "blocks and only the shortcut of the rest. Its norm was taken at the input (Veit, Wilber and "
             "Belongie 2016).",
-            "The product adds up norms, as that paper does, so it ignores how far paths cancel each other.",
+            "A length's share of the gradient is its share of the paths times the gradient of one path. That "
+            "adds up norms, as that paper does, so it ignores how far paths cancel each other.",
             *(
                 [f"{measured} lengths were measured, and the rest interpolated."]
                 if measured < len(lengths)
@@ -76,17 +77,22 @@ def _findings(result: "PathResult", shares: np.ndarray, logarithms: np.ndarray) 
     low, high = np.searchsorted(shares.cumsum(), (0.05, 0.95))
     short = float(shares[lengths < blocks / 2].sum())
     factor = 10 ** np.polyfit(lengths, logarithms, 1)[0]
+    why = " Short paths win only where that is below 1, as when many blocks each add little." * bool(
+        factor >= 1
+    )
+    bulk = (
+        f"Paths of length {low} to {high} carry {shares[low : high + 1].sum():.0%} of the gradient, and are "
+        f"{sum(result.path_shares[low : high + 1]):.1%} of all paths. "
+    )
     return [
         Finding(
             f"With {counted(blocks, 'block')} there are 2^{blocks} paths, and their mean length is "
             f"{blocks / 2:g}."
         ),
-        Finding(f"Each further branch multiplies a path's gradient by about {factor:.2g}."),
+        Finding(f"Each further branch multiplies a path's gradient by about {factor:.2g}.{why}"),
         Finding(
-            f"Paths of length {low} to {high} carry {shares[low : high + 1].sum():.0%} of the gradient, and "
-            f"are {sum(result.path_shares[low : high + 1]):.1%} of all paths. Weighted by gradient, the "
-            f"mean length is {shares @ lengths:.1f}, and paths shorter than {blocks / 2:g} carry "
-            f"{short:.0%}.",
+            f"{bulk if high - low < blocks else ''}Weighted by gradient, the mean length is "
+            f"{shares @ lengths:.1f}, and paths shorter than {blocks / 2:g} carry {short:.0%}.",
             short >= MOST,
         ),
     ]

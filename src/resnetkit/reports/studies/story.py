@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from resnetkit.studies.sample import Origin
 
 Verdict = Literal["supported", "partly supported", "contradicted", "not tested"]
+LEAST_LEAD = 0.1  # of an error below that of chance; with less, a network has learned too little to compare
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def pictures_used(origin: "Origin") -> str:
     size, original = sides(origin.size), sides(origin.original_size)
     pixels = f"at {size}" if size == original else f"resized from {original} to {size}"
     data = without_folders(origin.data, [origin.data])
-    return f"{part} {origin.available:,} {split} pictures of {data}, {pixels} pixels"
+    return f"{part} {counted(origin.available, f'{split} picture'.strip())} of {data}, {pixels} pixels"
 
 
 def seeds_used(count: int, means: str = "means") -> str:
