@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from resnetkit.reports.charts import power_of_ten
 from resnetkit.reports.studies import gradients, identity, lesion, paths
 from resnetkit.reports.studies.story import study_page
 from resnetkit.studies.gradients import ALIVE, GradientResult, Probe, fate
@@ -89,3 +90,7 @@ def test_paths(shares, verdict):
     story = paths.story(result)
     assert story.verdict == verdict
     assert story.findings[1].text.endswith("by about 0.1.")
+
+
+def test_ticks_between_whole_powers_of_ten_are_numbers():
+    assert [power_of_ten(power) for power in (-2.2, -0.6, 2.5, -400)] == ["6.3e-3", "0.25", "3.2e2", "1e-400"]

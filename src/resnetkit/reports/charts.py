@@ -142,4 +142,12 @@ def _label(ticks: Any, axis: Axis) -> None:
     if axis.scale == "percent":
         ticks.set_major_formatter(lambda share, _: f"{round(100 * share, 4):g}%")
     elif axis.scale == "powers":
-        ticks.set_major_formatter(lambda power, _: f"{10**power:.2g}" if abs(power) < 2 else f"1e{power:g}")
+        ticks.set_major_formatter(lambda power, _: power_of_ten(power))
+
+
+def power_of_ten(power: float) -> str:
+    """`0.25`, `1e-30` or `6.3e-3`. The number itself may be past the range of a float."""
+    if abs(power) < 2:
+        return f"{10**power:.2g}"
+    exponent, rest = divmod(round(power, 6), 1)
+    return f"{10**rest:.2g}e{exponent:.0f}"
