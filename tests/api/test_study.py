@@ -154,6 +154,14 @@ def test_only_identity_takes_pictures_of_other_classes(depth, data, tmp_path):
         rk.study("lesion", data, tmp_path, model=model)
 
 
+def test_the_depth_findings_give_the_means_over_the_seeds(depth):
+    errors = {"plain8": (0.1, 0.2), "plain14": (0.5, 0.6), "resnet8": (0.02, 0.04), "resnet14": (0.0, 0.02)}
+    runs = [replace(one, training_error=errors[one.name][one.seed]) for one in depth.result.runs]
+    plain, residual, _ = story(replace(depth.result, runs=runs)).findings
+    assert "15.0% at 8 layers and 55.0% at 14" in plain.text
+    assert "3.0% at 8 layers and 1.0% at 14" in residual.text
+
+
 def test_a_result_against_the_claim_is_called_so(depth):
     def verdict(**errors):
         by_seed = {name: np.broadcast_to(error, 2).tolist() for name, error in errors.items()}
