@@ -163,16 +163,17 @@ def _name(depth: int, plain: bool) -> str:
     return f"{'plain' if plain else 'resnet'}{depth}"
 
 
-def saved_networks(dataset: Dataset, out: Path, kind: str, shallowest: bool = False) -> list[Path]:
+def saved_networks(dataset: Dataset, out: Path, kind: str) -> list[Path]:
     """The `plain` or `resnet` models trained on this data in `out`, or else beside it.
 
-    The deepest come first, or the shallowest; and of those, the newest.
+    The deepest ResNets come first, and the shallowest plain networks, since deep ones do not learn.
+    Of those, the newest does.
     """
     pattern = f"networks/{dataset.digest[:8]}-*/{kind}[0-9]*-seed*.safetensors"
     found = list(out.glob(pattern)) or list(out.absolute().parent.glob(f"*/{pattern}"))
 
     def depth_then_age(path: Path) -> tuple[int, float]:
         depth = int(path.name.removeprefix(kind).partition("-")[0])
-        return -depth if shallowest else depth, path.stat().st_mtime
+        return -depth if kind == "plain" else depth, path.stat().st_mtime
 
     return sorted(found, key=depth_then_age, reverse=True)

@@ -65,7 +65,7 @@ class Lab:
             return subject
         if "model" in self.given or epochs is not None:
             return None
-        saved = saved_networks(self.dataset, self.out, "plain", shallowest=True)  # a deep one has not learned
+        saved = saved_networks(self.dataset, self.out, "plain")
         return self._saved(saved[0]) if saved else None
 
     def _saved(self, path: Path) -> Subject:

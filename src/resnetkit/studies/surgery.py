@@ -50,9 +50,9 @@ def delete_blocks(model: AnyModel, numbers: Iterable[int]) -> Network:
 
 def swap_blocks(model: AnyModel, first: int, second: int) -> Network:
     """With two blocks of the same shape in each other's place."""
-    for number in (first, second):
-        _block(checked(model), number)
     order = list(range(len(checked(model).blocks())))
+    for number in (first, second):
+        check_number(number, len(order))
     order[first], order[second] = second, first
     return reorder_blocks(model, order)
 

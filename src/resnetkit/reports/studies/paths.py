@@ -77,9 +77,9 @@ def _findings(result: "PathResult", shares: np.ndarray, logarithms: np.ndarray) 
     low, high = np.searchsorted(shares.cumsum(), (0.05, 0.95))
     short = float(shares[lengths < blocks / 2].sum())
     factor = 10 ** np.polyfit(lengths, logarithms, 1)[0]
-    why = " Short paths win only where that is below 1, as when many blocks each add little." * bool(
-        factor >= 1
-    )
+    each = f"Each further branch multiplies a path's gradient by about {factor:.2g}."
+    if factor >= 1:
+        each += " Short paths win only where that is below 1, as when many blocks each add little."
     bulk = (
         f"Paths of length {low} to {high} carry {shares[low : high + 1].sum():.0%} of the gradient, and are "
         f"{sum(result.path_shares[low : high + 1]):.1%} of all paths. "
@@ -89,7 +89,7 @@ def _findings(result: "PathResult", shares: np.ndarray, logarithms: np.ndarray) 
             f"With {counted(blocks, 'block')} there are 2^{blocks} paths, and their mean length is "
             f"{blocks / 2:g}."
         ),
-        Finding(f"Each further branch multiplies a path's gradient by about {factor:.2g}.{why}"),
+        Finding(each),
         Finding(
             f"{bulk if high - low < blocks else ''}Weighted by gradient, the mean length is "
             f"{shares @ lengths:.1f}, and paths shorter than {blocks / 2:g} carry {short:.0%}.",
