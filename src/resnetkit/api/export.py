@@ -52,7 +52,7 @@ class Exported:
     bytes: int
     usage: str  # a few lines of Python that use the file
     difference: float | None = None  # the largest in a probability, between the float graph and the model
-    comparison: "Comparison | None" = None  # of int8 with float
+    comparison: Comparison | None = None  # of int8 with float
 
 
 def export(

@@ -51,7 +51,7 @@ def check(
         print_line(f"Page: {page}")
 
 
-def _print_counts(findings: "Findings") -> None:
+def _print_counts(findings: Findings) -> None:
     total = sum(findings.classes.values())
     classes = counted(len(findings.classes), "class", "classes")
     print_line(f"{findings.name}: {counted(total, 'picture')} in {classes}")
@@ -74,7 +74,7 @@ def _print_counts(findings: "Findings") -> None:
         print_line(f"These are the {len(shown)} smallest classes; --json and --page have all.")
 
 
-def _copies(group: Sequence["Copy"]) -> str:
+def _copies(group: Sequence[Copy]) -> str:
     shown = " = ".join(f"{copy.path} ({copy.label})" for copy in group[:MOST_COPIES])
     return shown + (f" and {len(group) - MOST_COPIES:,} more" if len(group) > MOST_COPIES else "")
 

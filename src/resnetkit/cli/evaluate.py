@@ -63,7 +63,7 @@ def evaluate(
         print_table(["Picture", "Label", "Predicted", "Probability"], rows, right=["Probability"])
 
 
-def _print_summary(score: "Score") -> None:
+def _print_summary(score: Score) -> None:
     low, high = score.interval
     which = "pictures" if score.split == "all" else f"{score.split} pictures"
     print_line(f"Accuracy {score.accuracy:.2%}: {score.correct:,} of {score.total:,} {which}")
@@ -83,7 +83,7 @@ def _print_summary(score: "Score") -> None:
         print_line(f"Left out: {first}{f' and {len(others):,} more' if others else ''}: {cause}")
 
 
-def _print_classes(score: "Score") -> None:
+def _print_classes(score: Score) -> None:
     classes = [c for c in score.per_class if c.support or c.precision is not None]
     print_line()
     if len(classes) > SHOWN_CLASSES:

@@ -71,7 +71,7 @@ def export(
         print_line(line)
 
 
-def _print_comparison(comparison: "Comparison") -> None:
+def _print_comparison(comparison: Comparison) -> None:
     which = "" if comparison.split == "all" else f"{comparison.split} "
     print_line(
         f"On {comparison.total:,} {which}pictures, {comparison.agreement:.1%} of the labels stay the same."

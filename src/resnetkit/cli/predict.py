@@ -82,21 +82,21 @@ def predict(
     fail_for_unreadable(errors)
 
 
-def _noting_errors(answers: Iterable["Prediction"], errors: list[tuple[str, str]]) -> Iterator["Prediction"]:
+def _noting_errors(answers: Iterable[Prediction], errors: list[tuple[str, str]]) -> Iterator[Prediction]:
     for answer in answers:
         if answer.error is not None:
             errors.append((str(answer.path), answer.error))
         yield answer
 
 
-def _as_json(answer: "Prediction", top: int) -> dict[str, Any]:
+def _as_json(answer: Prediction, top: int) -> dict[str, Any]:
     if answer.error is not None:
         return {"path": answer.path, "error": answer.error}
     row = {key: getattr(answer, key) for key in ("path", "label", "index", "probability", "unsure", "reason")}
     return row | ({"top": [{"label": name, "probability": p} for name, p in answer.top]} if top > 1 else {})
 
 
-def _print(answer: "Prediction") -> None:
+def _print(answer: Prediction) -> None:
     """Probability, class and file. The file comes last, since its width is not known in advance."""
     for rank, (label, probability) in enumerate(answer.top):
         verdict = f"  (unsure: {answer.reason})" if answer.unsure else ""

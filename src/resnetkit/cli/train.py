@@ -121,7 +121,7 @@ def resume(
     show(lambda: resume(run, data=data, settings=typed), as_json)
 
 
-def show(work: Callable[[], "Run"], as_json: bool) -> None:
+def show(work: Callable[[], Run], as_json: bool) -> None:
     """Do `work` and print how it ended. Of several processes, only the leader says what all of them know."""
     from resnetkit.training.stopping import SharedError, Stopped
     from resnetkit.training.world import is_leader
@@ -140,7 +140,7 @@ def show(work: Callable[[], "Run"], as_json: bool) -> None:
         print_json(run) if as_json else print_summary(run)
 
 
-def print_summary(run: "Run") -> None:
+def print_summary(run: Run) -> None:
     folder = shlex.quote(str(run.run))
     print_line(f"Trained by the {run.recipe} recipe in {duration(run.seconds)}.")
     print_line(

@@ -4,8 +4,6 @@ Random numbers are drawn on the host for the batch of all processes, so a pictur
 on any device and with any number of processes.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

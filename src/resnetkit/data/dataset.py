@@ -1,7 +1,5 @@
 """A data set after reading: its classes, its splits, and what was left out."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -102,7 +102,7 @@ def _opened(source: Any) -> Iterator[Image.Image]:
                 yield image
         else:
             yield _from_array(source)
-    except (UserError, MemoryError):
+    except UserError, MemoryError:
         raise
     except Image.DecompressionBombError as error:
         raise Unreadable(too_large, source) from error

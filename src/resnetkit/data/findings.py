@@ -1,7 +1,5 @@
 """What a check of a data set finds, as plain data."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 

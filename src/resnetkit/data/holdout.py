@@ -45,7 +45,7 @@ def hold_out(lots: np.ndarray, labels: np.ndarray, fraction: float, at_most: int
     for units in members:
         needed[_cover(units, chosen | needed, kept, sizes, members)] = True
     if at_most is not None:
-        chosen = _within(chosen & ~needed, sizes, at_most - sizes[needed].sum())
+        chosen = _within(chosen & ~needed, sizes, at_most - int(sizes[needed].sum()))
     return (chosen | _within(needed, sizes, at_most))[unit]
 
 

@@ -20,7 +20,7 @@ def file_stamp(path: str | os.PathLike[str]) -> int:
     """Changes when the file does, also if a copy has kept the old modification time."""
     try:
         status = os.stat(path)  # noqa: PTH116 (a Path for each of 100,000 files costs more than the call)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return hashed(os.fspath(path))
     return hashed(os.fspath(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 

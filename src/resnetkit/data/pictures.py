@@ -17,7 +17,7 @@ class Pictures:
     rows: np.ndarray
 
     @classmethod
-    def of(cls, pixels: np.ndarray) -> "Pictures":
+    def of(cls, pixels: np.ndarray) -> Pictures:
         return cls(pixels, np.arange(len(pixels)))
 
     @property
@@ -31,5 +31,5 @@ class Pictures:
         rows = self.rows[indices]
         return self.store[rows] if isinstance(self.store, np.ndarray) else self.store(rows)
 
-    def subset(self, indices: np.ndarray) -> "Pictures":
+    def subset(self, indices: np.ndarray) -> Pictures:
         return replace(self, rows=self.rows[indices])

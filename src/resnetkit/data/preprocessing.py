@@ -1,7 +1,5 @@
 """The one definition of how a picture becomes a network's input. It is stored in the model file."""
 
-from __future__ import annotations
-
 import math
 import sys
 from dataclasses import dataclass, field

@@ -100,7 +100,7 @@ class Classifier:
         model_file.write(Path(path), description, tensors)
 
     @classmethod
-    def from_file(cls, path: Path, model: nn.Module | None = None) -> "Classifier":
+    def from_file(cls, path: Path, model: nn.Module | None = None) -> Classifier:
         """Read a model file. If `model` is given, the weights go into it."""
         said, tensors = model_file.read(path)
         fingerprints = {

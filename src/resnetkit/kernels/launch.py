@@ -58,7 +58,7 @@ class Kernel:
                 self.compiled = numba.cfunc(signature, cache=kept, error_model="numpy")(self.function)
                 self.alone = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_ssize_t)(self.compiled.address)
 
-    def prepare(self, job: tuple, shares: int = 1) -> "Launch":
+    def prepare(self, job: tuple, shares: int = 1) -> Launch:
         if self.compiled is None:
             self.compile()
         numbers: list[float] = []
@@ -89,7 +89,7 @@ class Launch(NamedTuple):
         else:
             thread_pool()(kernel.compiled.address, job, shares)
 
-    def changed(self, places: Sequence[int], *integers: int) -> "Launch":
+    def changed(self, places: Sequence[int], *integers: int) -> Launch:
         job = bytearray(self.job)
         for place, integer in zip(places, integers, strict=True):
             struct.pack_into("q", job, place, integer)

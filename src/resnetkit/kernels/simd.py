@@ -27,8 +27,8 @@ QUAD = 4  # Every processor shuffles fastest within groups of four floats.
 builder: Any = None
 
 
-def _arithmetic(name: str, swapped: bool = False) -> Callable[["Value", Any], "Value"]:
-    def apply(self: "Value", other: Any) -> "Value":
+def _arithmetic(name: str, swapped: bool = False) -> Callable[[Value, Any], Value]:
+    def apply(self: Value, other: Any) -> Value:
         operands = (self.like(other), self.ir) if swapped else (self.ir, self.like(other))
         if isinstance(self.ir.type, ir.VectorType):
             return Value(getattr(builder, f"f{name}")(*operands, flags=["contract"]))
@@ -37,8 +37,8 @@ def _arithmetic(name: str, swapped: bool = False) -> Callable[["Value", Any], "V
     return apply
 
 
-def _comparison(sign: str) -> Callable[["Value", Any], "Value"]:
-    def apply(self: "Value", other: Any) -> "Value":
+def _comparison(sign: str) -> Callable[[Value, Any], Value]:
+    def apply(self: Value, other: Any) -> Value:
         compare = builder.fcmp_ordered if isinstance(self.ir.type, ir.VectorType) else builder.icmp_signed
         return Value(compare(sign, self.ir, self.like(other)))
 
@@ -61,13 +61,13 @@ class Value:
     __rshift__ = _arithmetic("ashr")
     equals = _comparison("==")
 
-    def __and__(self, other: Any) -> "Value":
+    def __and__(self, other: Any) -> Value:
         return Value(builder.and_(self.ir, self.like(other)))
 
-    def __or__(self, other: "Value") -> "Value":
+    def __or__(self, other: Value) -> Value:
         return Value(builder.or_(self.ir, other.ir))
 
-    def __invert__(self) -> "Value":
+    def __invert__(self) -> Value:
         return Value(builder.not_(self.ir))
 
 
@@ -146,7 +146,7 @@ class Memory:
     def _element(self, index: Any) -> ir.Value:
         return builder.gep(self.start, [index.ir if isinstance(index, Value) else INTEGER(index)])
 
-    def at(self, index: Any) -> "Memory":
+    def at(self, index: Any) -> Memory:
         return Memory(self._element(index), self.kind)
 
     def __getitem__(self, index: Any) -> Value:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 NAMED, PICTURED_GROUPS, PICTURED_COPIES = 1000, 24, 4
 
 
-def check_page(findings: "Findings", picture: Callable[[int], Image.Image]) -> str:
+def check_page(findings: Findings, picture: Callable[[int], Image.Image]) -> str:
     """`picture` gives the picture that a finding's `index` stands for, as `Dataset.image` does."""
     return render(
         "check.html",

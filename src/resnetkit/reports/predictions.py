@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def written_as_csv(answers: Iterable["Prediction"], file: TextIO, top: int) -> Iterator["Prediction"]:
+def written_as_csv(answers: Iterable[Prediction], file: TextIO, top: int) -> Iterator[Prediction]:
     """Pass `answers` on, with a row written for each."""
     runners_up = [f"{column}_{rank}" for rank in range(2, top + 1) for column in ("label", "probability")]
     columns = ["path", "label", "probability", "unsure", "reason", *runners_up, "error"]

@@ -35,7 +35,7 @@ class RunReport:
     title: str
     model: str
     seconds: float
-    evaluation: "Evaluation"
+    evaluation: Evaluation
     views: int
     records: Records
     mistakes: Sequence[Mistake]

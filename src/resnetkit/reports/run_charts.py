@@ -39,7 +39,7 @@ def training_charts(records: Records) -> list[Chart]:
     return [chart for chart in charts if chart.series]
 
 
-def reliability_chart(evaluation: "Evaluation") -> Chart:
+def reliability_chart(evaluation: Evaluation) -> Chart:
     bins = [(one.confidence, one.accuracy, one.count) for one in evaluation.reliability()]
     confidence, accuracy, count = np.transpose(bins)
     many = count >= FEW
@@ -58,7 +58,7 @@ def reliability_chart(evaluation: "Evaluation") -> Chart:
     )
 
 
-def accuracy_by_share(evaluation: "Evaluation") -> tuple[np.ndarray, np.ndarray]:
+def accuracy_by_share(evaluation: Evaluation) -> tuple[np.ndarray, np.ndarray]:
     """Shares of the images, the surest first, and the accuracy on each share."""
     surest_first = np.argsort(-evaluation.confidence, kind="stable")
     right_so_far = np.cumsum(evaluation.right[surest_first])
@@ -66,7 +66,7 @@ def accuracy_by_share(evaluation: "Evaluation") -> tuple[np.ndarray, np.ndarray]
     return answered / evaluation.total, right_so_far[answered - 1] / answered
 
 
-def answered_chart(evaluation: "Evaluation") -> Chart:
+def answered_chart(evaluation: Evaluation) -> Chart:
     series = [Series("the surest answers first", *accuracy_by_share(evaluation))]
     caption = "What accuracy is left to gain by declining the least sure answers."
     sure = ~evaluation.unsure

@@ -12,7 +12,7 @@ class Progress:
         """One line that the user should read. It is plain text, never markup."""
 
     @contextmanager
-    def task(self, description: str, total: int | None = None, unit: str = "") -> Iterator["Advance"]:
+    def task(self, description: str, total: int | None = None, unit: str = "") -> Iterator[Advance]:
         """A job of `total` units. Call what it yields as `advance(units)` or `advance(units, "loss 0.3")`.
 
         A third argument says how many times as long each remaining unit will take as those so far.

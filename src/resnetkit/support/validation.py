@@ -2,18 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, make_dataclass
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from resnetkit.support.errors import UserError, unknown
 
-T = TypeVar("T")
-
 STRICT_KEYS = ConfigDict(extra="forbid")
 
 
-def validated(kind: type[T], values: Mapping[str, Any], noun: str = "setting") -> T:
+def validated[T](kind: type[T], values: Mapping[str, Any], noun: str = "setting") -> T:
     """The dataclass `kind` made from `values`, converted to its fields' types. A list may be one number."""
     names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
     for key in values:

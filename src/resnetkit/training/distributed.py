@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakSet
 
 import torch
@@ -14,8 +14,6 @@ from torch import Tensor, nn
 from resnetkit.support.errors import UserError
 from resnetkit.training.stopping import LostContact, SharedError
 from resnetkit.training.world import World
-
-T = TypeVar("T")
 
 # One process may decode a large data set, or score one, while the others wait. A dead one is noticed at once.
 PATIENCE = timedelta(hours=6)
@@ -32,12 +30,12 @@ class Group(World):
         dist.all_reduce(sums, group=self._group)
         return sums.tolist()
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         values = [value] * self.size
         dist.all_gather_object(values, value, group=self._group)
         return values
 
-    def share(self, work: Callable[[], T]) -> T:
+    def share[T](self, work: Callable[[], T]) -> T:
         outcome: list[Any] = [None, None]
         cause = None
         if self.leads:

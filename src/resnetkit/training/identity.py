@@ -33,7 +33,7 @@ class Identity:
     settings: dict[str, Any]
     machine: dict[str, str]
 
-    def check_continues(self, before: "Identity", config: Path) -> str:
+    def check_continues(self, before: Identity, config: Path) -> str:
         """Refuse other data or settings. Returns how the machine has changed, if it has."""
         if before.data != self.data:
             raise SharedError(

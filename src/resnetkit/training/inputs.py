@@ -17,7 +17,7 @@ class Inputs:
     module: Any  # the same
 
     @classmethod
-    def of(cls, data: Any, model: Any) -> "Inputs":
+    def of(cls, data: Any, model: Any) -> Inputs:
         typed: Typed = {}
         if isinstance(data, str | os.PathLike):
             typed["data"], data = os.fspath(data), None

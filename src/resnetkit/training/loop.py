@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -22,7 +22,6 @@ from resnetkit.training.step import Stepper
 from resnetkit.training.stopping import SharedError, Stopped, on_signals
 from resnetkit.training.world import ALONE, World
 
-T = TypeVar("T")
 Validate = Callable[[], Mapping[str, float]]
 
 STEPS_AHEAD = 50  # how many steps a GPU is given before the host waits to read their loss
@@ -88,7 +87,7 @@ class Trainer:
         self.state = self._saved.state if self._saved else State()
         self._phases = 0
 
-    def decide(self, name: str, choose: Callable[[], T]) -> T:
+    def decide[T](self, name: str, choose: Callable[[], T]) -> T:
         """The JSON value that `choose` first gave: the same after resuming, and in every process."""
         if name not in self.state.decisions:
             self.state.decisions[name] = self.world.share(choose)

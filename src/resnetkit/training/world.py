@@ -4,12 +4,10 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -28,18 +26,18 @@ class World:
         """Each number summed over the processes."""
         return list(numbers)
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every process's value, by rank."""
         return [value]
 
-    def share(self, work: Callable[[], T]) -> T:
+    def share[T](self, work: Callable[[], T]) -> T:
         """The leader does `work`, and every process gets its result, or its `UserError`."""
         return work()
 
-    def average(self, tensors: Sequence["Tensor"]) -> None:
+    def average(self, tensors: Sequence[Tensor]) -> None:
         """Replace each tensor by its mean over the processes."""
 
-    def wrap(self, module: "nn.Module", *, skips_parameters: bool = False) -> "nn.Module":
+    def wrap(self, module: nn.Module, *, skips_parameters: bool = False) -> nn.Module:
         """`module`, with its gradients averaged over the processes."""
         return module
 

@@ -26,7 +26,7 @@ NOTICEABLE = 0.01  # a rise in training error that counts as one
 Runs = dict[tuple[bool, int], list["Run"]]  # by plain or not, and depth
 
 
-def story(result: "DepthResult") -> Story:
+def story(result: DepthResult) -> Story:
     runs: Runs = {}
     for run in sorted(result.runs, key=lambda run: (not run.plain, run.depth)):
         runs.setdefault((run.plain, run.depth), []).append(run)
@@ -68,7 +68,7 @@ def story(result: "DepthResult") -> Story:
     )
 
 
-def _findings(result: "DepthResult", runs: Runs, depths: list[int]) -> list[Finding]:
+def _findings(result: DepthResult, runs: Runs, depths: list[int]) -> list[Finding]:
     shallow, deep = depths[0], depths[-1]
     error = {key: fmean(run.training_error for run in seeds) for key, seeds in runs.items()}
     test = {plain: fmean(run.test_error for run in runs[plain, deep]) for plain in (True, False)}
@@ -103,7 +103,7 @@ def _findings(result: "DepthResult", runs: Runs, depths: list[int]) -> list[Find
     return [Finding(plain_text, harmed), Finding(residual_text, cured), twins]
 
 
-def _rises(shallow: list["Run"], deep: list["Run"], images: int) -> bool | None:
+def _rises(shallow: list[Run], deep: list[Run], images: int) -> bool | None:
     """True if the training error clearly rises for every seed, False if it rises for none, or else None."""
     before, after = (np.array([run.training_error for run in seeds]) for seeds in (shallow, deep))
     noise = 2 * np.sqrt((before * (1 - before) + after * (1 - after)) / images)
@@ -123,6 +123,6 @@ def _chart(title: str, curve: str, runs: Runs, depths: list[int], caption: str) 
     return Chart(title, x, y, series, caption, legend_columns=4 if len(depths) < 3 else 2)
 
 
-def _spread(seeds: list["Run"], error: str) -> str:
+def _spread(seeds: list[Run], error: str) -> str:
     values = [getattr(run, error) for run in seeds]
     return f"{fmean(values):.1%}" + (f" ({min(values):.1%} to {max(values):.1%})" if len(values) > 1 else "")

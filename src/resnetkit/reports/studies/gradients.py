@@ -21,7 +21,7 @@ FATES = {
 }
 
 
-def story(result: "GradientResult") -> Story:
+def story(result: GradientResult) -> Story:
     settings: dict[Setting, Networks] = {}
     for probe in sorted(result.probes, key=lambda p: (p.batch_norm, p.init, not p.plain, p.depth)):
         networks = settings.setdefault((probe.batch_norm, probe.init), {})
@@ -74,13 +74,13 @@ def _name(setting: Setting) -> str:
     )
 
 
-def _fate(seeds: list["Probe"]) -> str:
+def _fate(seeds: list[Probe]) -> str:
     """That of the worst seed."""
     fates = {probe.fate for probe in seeds}
     return next(fate for fate in ("overflow", "underflow", "explodes", "vanishes", "alive") if fate in fates)
 
 
-def _first(seeds: list["Probe"]) -> str:
+def _first(seeds: list[Probe]) -> str:
     if (fate := _fate(seeds)) in ("overflow", "underflow"):
         return fate
     mean = 10 ** np.log10([probe.weight_gradients[0] for probe in seeds]).mean()

@@ -14,7 +14,7 @@ LEARNED = 0.9  # of an untrained network's ratio: below this, training has made 
 ROUNDING = 1e-5  # of the largest logit: what float32 alone may change
 
 
-def story(result: "IdentityResult") -> Story:
+def story(result: IdentityResult) -> Story:
     return Story(
         title=f"What the blocks of {result.name} add",
         claim="A block learns a small correction F(x) = H(x) - x, and a block with zero weights passes its "
@@ -51,7 +51,7 @@ def story(result: "IdentityResult") -> Story:
     )
 
 
-def _corrections(result: "IdentityResult") -> Finding:
+def _corrections(result: IdentityResult) -> Finding:
     ratios = [block.ratio for block in result.blocks]
     typical, smaller = median(ratios), sum(ratio < 1 for ratio in ratios)
     text = (
@@ -62,7 +62,7 @@ def _corrections(result: "IdentityResult") -> Finding:
     return Finding(text if typical < 1 else f"{text} That is no small correction.", typical < 1)
 
 
-def _control(result: "IdentityResult") -> list[Finding]:
+def _control(result: IdentityResult) -> list[Finding]:
     if not result.untrained:
         return []
     trained, untrained = (median(b.ratio for b in blocks) for blocks in (result.blocks, result.untrained))
@@ -72,7 +72,7 @@ def _control(result: "IdentityResult") -> list[Finding]:
     return [Finding(f"{text}, so training has not made them clearly smaller.", False)]
 
 
-def _responses(result: "IdentityResult") -> list[Finding]:
+def _responses(result: IdentityResult) -> list[Finding]:
     if len(result.responses) < 2:
         return []
     (ours, theirs), plain = (median(one.deviations) for one in result.responses), result.responses[1].name
@@ -88,7 +88,7 @@ def _responses(result: "IdentityResult") -> list[Finding]:
     return [Finding(f"{text} The paper found the residual network's smaller{ending}", ours < theirs)]
 
 
-def _deepening(result: "IdentityResult") -> Finding:
+def _deepening(result: IdentityResult) -> Finding:
     found = result.deepening
     change = f"change by at most {found.largest_change:.2g}" if found.largest_change else "do not change"
     return Finding(
@@ -99,7 +99,7 @@ def _deepening(result: "IdentityResult") -> Finding:
     )
 
 
-def _sizes_chart(result: "IdentityResult") -> Chart:
+def _sizes_chart(result: IdentityResult) -> Chart:
     numbers = [block.number for block in result.blocks]
     series = [
         Series("input x", numbers, [block.input for block in result.blocks], GREY, "points"),
@@ -110,7 +110,7 @@ def _sizes_chart(result: "IdentityResult") -> Chart:
     )
 
 
-def _ratios_chart(result: "IdentityResult") -> Chart:
+def _ratios_chart(result: IdentityResult) -> Chart:
     series = [
         Series(label, [block.number for block in blocks], [block.ratio for block in blocks], colour, "bars")
         for label, keeps, colour in (("keeps its shape", True, BLUE), ("changes shape", False, ORANGE))
@@ -123,7 +123,7 @@ def _ratios_chart(result: "IdentityResult") -> Chart:
     return Chart("Residual over input", Axis("block", "count"), Axis("size of F(x) over size of x"), series)
 
 
-def _responses_chart(result: "IdentityResult", title: str, x: str, ranked: bool) -> Chart:
+def _responses_chart(result: IdentityResult, title: str, x: str, ranked: bool) -> Chart:
     series = [
         Series(
             one.name,

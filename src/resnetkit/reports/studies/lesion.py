@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 SLIGHT, GRADUAL = 0.1, 0.25  # of the median deletion; and of each block, when several are deleted or moved
 
 
-def story(result: "LesionResult") -> Story:
+def story(result: LesionResult) -> Story:
     residual = result.residual
     charts = {"single": _singles_chart(result)}
     if result.several:
@@ -68,7 +68,7 @@ def story(result: "LesionResult") -> Story:
     )
 
 
-def _findings(result: "LesionResult") -> list[Finding]:
+def _findings(result: LesionResult) -> list[Finding]:
     residual = result.residual
     if result.chance - residual.error < LEAST_LEAD:
         text = (
@@ -85,7 +85,7 @@ def _findings(result: "LesionResult") -> list[Finding]:
     ]
 
 
-def _one_deleted(result: "LesionResult") -> Finding:
+def _one_deleted(result: LesionResult) -> Finding:
     residual = result.residual
     typical, worst = _typical(residual), max(residual.deletions, key=lambda deletion: deletion.error)
     return Finding(
@@ -96,7 +96,7 @@ def _one_deleted(result: "LesionResult") -> Finding:
     )
 
 
-def _several_deleted(result: "LesionResult") -> Finding:
+def _several_deleted(result: LesionResult) -> Finding:
     counts, errors = _by_count(result)
     means = errors.mean(axis=0)
     steps = ", ".join(
@@ -110,7 +110,7 @@ def _several_deleted(result: "LesionResult") -> Finding:
     return Finding(text, _harm(result, result.residual, means[0] + steepest) < GRADUAL)
 
 
-def _swapped(result: "LesionResult") -> Finding:
+def _swapped(result: LesionResult) -> Finding:
     most = max(shuffle.swaps for shuffle in result.shuffles)
     first = fmean(shuffle.error for shuffle in result.shuffles if shuffle.swaps == 1)
     tau, last = np.mean([(s.tau, s.error) for s in result.shuffles if s.swaps == most], axis=0)
@@ -121,7 +121,7 @@ def _swapped(result: "LesionResult") -> Finding:
     )
 
 
-def _beside_plain(result: "LesionResult", plain: "Singles") -> Finding:
+def _beside_plain(result: LesionResult, plain: Singles) -> Finding:
     text = (
         f"Without shortcuts, {plain.name} goes from {plain.error:.1%} to a median of {_typical(plain):.1%} "
         f"when it loses one block; chance is {result.chance:.1%}."
@@ -132,15 +132,15 @@ def _beside_plain(result: "LesionResult", plain: "Singles") -> Finding:
     return Finding(text, harms[0] > harms[1])
 
 
-def _typical(singles: "Singles") -> float:
+def _typical(singles: Singles) -> float:
     return median([deletion.error for deletion in singles.deletions] or [singles.error])
 
 
-def _harm(result: "LesionResult", singles: "Singles", error: float) -> float:
+def _harm(result: LesionResult, singles: Singles, error: float) -> float:
     return float((error - singles.error) / (result.chance - singles.error))
 
 
-def _by_count(result: "LesionResult") -> tuple[list[int], np.ndarray]:
+def _by_count(result: LesionResult) -> tuple[list[int], np.ndarray]:
     """How many blocks were deleted, from none up, and a row of the errors for each seed."""
     rows: dict[int, list[float]] = {}
     for trial in result.several:
@@ -148,7 +148,7 @@ def _by_count(result: "LesionResult") -> tuple[list[int], np.ndarray]:
     return [0, *sorted({len(trial.blocks) for trial in result.several})], np.array(list(rows.values()))
 
 
-def _singles_chart(result: "LesionResult") -> Chart:
+def _singles_chart(result: LesionResult) -> Chart:
     series, ends = [], (0, len(result.residual.deletions) - 1)
     for singles, colour in ((result.residual, BLUE), (result.plain, ORANGE)):
         if singles and singles.deletions:
@@ -163,7 +163,7 @@ def _singles_chart(result: "LesionResult") -> Chart:
     return _chart(result, "One block deleted", Axis("block", "count"), series)
 
 
-def _chart(result: "LesionResult", title: str, x: Axis, series: list[Series]) -> Chart:
+def _chart(result: LesionResult, title: str, x: Axis, series: list[Series]) -> Chart:
     places = np.concatenate([np.asarray(one.x) for one in series])
     chance = Series("chance", (places.min(), places.max()), [result.chance] * 2, GREY, "dotted")
     return Chart(title, x, Axis("wrong answers", "percent", (0, 1)), [*series, chance])

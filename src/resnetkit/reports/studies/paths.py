@@ -15,7 +15,7 @@ MOST = 0.75  # of the gradient must come from paths shorter than the mean, for t
 LENGTH = Axis("length of the path, in branches", "count")
 
 
-def story(result: "PathResult") -> Story:
+def story(result: PathResult) -> Story:
     lengths = np.arange(result.blocks + 1)
     shares, logarithms = np.mean(result.gradient_shares, axis=0), np.mean(result.log10_gradients, axis=0)
     measured = len(result.measured_lengths)
@@ -72,7 +72,7 @@ def story(result: "PathResult") -> Story:
     )
 
 
-def _findings(result: "PathResult", shares: np.ndarray, logarithms: np.ndarray) -> list[Finding]:
+def _findings(result: PathResult, shares: np.ndarray, logarithms: np.ndarray) -> list[Finding]:
     blocks, lengths = result.blocks, np.arange(result.blocks + 1)
     low, high = np.searchsorted(shares.cumsum(), (0.05, 0.95))
     short = float(shares[lengths < blocks / 2].sum())

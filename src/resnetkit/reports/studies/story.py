@@ -51,7 +51,7 @@ def study_page(story: Story, study: str) -> str:
     return render("study.html", title=story.title, story=story, study=study)
 
 
-def pictures_used(origin: "Origin") -> str:
+def pictures_used(origin: Origin) -> str:
     """Such as `2,500 of the 50,000 training pictures of cifar10, resized from 32 x 32 to 16 x 16 pixels`."""
     part = "all" if origin.images == origin.available else f"{origin.images:,} of the"
     split = "training" if origin.split == "train" else origin.split

@@ -49,7 +49,7 @@ class Finetune(Recipe):
     def trains_layers(self) -> bool:
         return self.unfreeze in ("last", "all")
 
-    def with_all_layers(self, count: int) -> "Finetune":
+    def with_all_layers(self, count: int) -> Finetune:
         """The second phase of "auto", for `count` training pictures. Typed settings carry over to it."""
         usual = for_layers(count)
         return replace(
