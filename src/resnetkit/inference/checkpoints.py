@@ -5,13 +5,14 @@ import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from resnetkit.inference.legacy import read_legacy
 from resnetkit.support.errors import UserError
 
 # Where training scripts put the weights. If a file has several, the first of these wins.
@@ -89,19 +90,28 @@ def _read(path: Path) -> Any:
     if not path.is_file():
         raise UserError(f"There is no file {path}.")
     with path.open("rb") as file:
-        is_safetensors = file.read(9)[8:] == b"{"
-    try:
-        if is_safetensors:
-            return {name: t.clone() for name, t in safetensors.torch.load_file(path).items()}
-        with torch.serialization.safe_globals(_harmless()), warnings.catch_warnings(action="ignore"):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # damaged bytes make an unpickler raise nearly anything
-        if found := re.search(r"GLOBAL (\S+)", str(error)):
+        try:
+            return _read_by_format(path, file)
+        except Exception as error:  # damaged bytes make an unpickler raise nearly anything
+            if found := re.search(r"GLOBAL ([\w.]+)", str(error)):
+                raise UserError(
+                    f"{path} holds a Python object ({found[1]}), and loading that could run code.\n"
+                    "Save the weights alone: torch.save(model.state_dict(), path)"
+                ) from error
             raise UserError(
-                f"{path} holds a Python object ({found[1]}), and loading that could run code.\n"
-                "Save the weights alone: torch.save(model.state_dict(), path)"
+                f"{path} is damaged, cut off, or not a PyTorch or safetensors checkpoint."
             ) from error
-        raise UserError(f"{path} is damaged, cut off, or not a PyTorch or safetensors checkpoint.") from error
+
+
+def _read_by_format(path: Path, file: IO[bytes]) -> Any:
+    start = file.read(9)
+    file.seek(0)
+    if start[8:] == b"{":
+        return {name: t.clone() for name, t in safetensors.torch.load_file(path).items()}
+    if not start.startswith(b"PK\x03\x04"):
+        return read_legacy(file)
+    with torch.serialization.safe_globals(_harmless()), warnings.catch_warnings(action="ignore"):
+        return torch.load(file, map_location="cpu", weights_only=True)
 
 
 def _harmless() -> list[Any]:
