@@ -26,7 +26,7 @@ def test_scores_are_scikit_learns(pairs):
     labels, predicted = zip(*pairs, strict=True)
     found = evaluation(labels, predicted)
     precision, recall, _, support = metrics.precision_recall_fscore_support(
-        labels, predicted, labels=range(4), zero_division=np.nan
+        labels, predicted, labels=range(4), average=None, zero_division=np.nan
     )
     ours = np.array([(c.precision, c.recall, c.support) for c in found.per_class], float)
     np.testing.assert_allclose(ours, np.stack([precision, recall, support], 1))

@@ -20,6 +20,7 @@ from resnetkit.training.world import World, join_world
 if TYPE_CHECKING:
     from torch import nn
 
+type Module = nn.Module  # Evaluated only on demand, so `inspect.signature` needs no PyTorch.
 Place = str | os.PathLike[str]
 MAY_CHANGE_ON_RESUMING = ("device", "precision", "accelerate", "checkpoint_seconds")
 
@@ -28,7 +29,7 @@ def train(
     data: Any = None,
     *,
     out: Place | None = None,
-    model: Place | nn.Module | None = None,
+    model: Place | Module | None = None,
     config: Place | None = None,
     progress: Progress | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -62,7 +63,7 @@ def resume(
     run: Place,
     *,
     data: Any = None,
-    model: nn.Module | None = None,
+    model: Module | None = None,
     progress: Progress | None = None,
     settings: Mapping[str, Any] | None = None,
     **options: Any,
