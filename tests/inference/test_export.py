@@ -1,5 +1,6 @@
 import copy
 import json
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -155,3 +156,10 @@ def test_biases_make_up_for_the_rounding_also_in_groups():
     )
     assert np.abs(after - before).max() > 1e-3
     np.testing.assert_allclose(after.mean((0, 2, 3)), before.mean((0, 2, 3)), atol=1e-4)
+
+
+def test_on_a_python_without_onnx_runtime_export_says_which_one_has_it(classifier, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    monkeypatch.setattr(sys, "version_info", (3, 15, 0))
+    with pytest.raises(rk.UserError, match=r"^Exporting to ONNX needs Python 3\.14, because .*\.$"):
+        rk.export(classifier, tmp_path / "toy.onnx")

@@ -1,7 +1,9 @@
 """`resnet export`: a file to deploy, written only after it has passed its checks."""
 
+import sys
 import textwrap
 from dataclasses import dataclass
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -84,6 +86,10 @@ def export(
         raise UserError("--max-drop is the limit for --int8, and has no effect without it.")
     refuse_existing(path, overwrite)
     if as_onnx:
+        if sys.version_info >= (3, 15) and not find_spec("onnxruntime"):
+            raise UserError(
+                "Exporting to ONNX needs Python 3.14, because ONNX Runtime has no build for a later one yet."
+            )
         with importing(progress, "ONNX"):
             for package in ("onnx", "onnxruntime", "onnxscript"):
                 import_extra(package, "onnx", "Exporting to ONNX")
