@@ -57,6 +57,20 @@ def test_timms_logits_from_the_same_photo(timms):
     assert classifier.classes[7] == "name 7" and classifier.calibration is None
 
 
+@pytest.mark.parametrize(
+    "name", ["wide_resnet101_2.tv2_in1k", "resnext101_32x8d.tv2_in1k", "resnet50.a3_in1k"]
+)
+def test_weights_trained_on_small_crops_predict_at_timms_test_size(repository, name):
+    """On a small network that is given the published configuration."""
+    model = timm.models.ResNet(timm.models.resnet.BasicBlock, (1, 1, 1, 1), num_classes=3).eval()
+    model.pretrained_cfg = timm.get_pretrained_cfg(name).to_dict() | {"architecture": "resnet10"}
+    timm.models._hub.save_for_hf(model, repository(f"timm/{name}"), safe_serialization=True)
+    settings = timm.data.resolve_model_data_config(model, use_test_size=True)
+    classifier = rk.load(f"hf:timm/{name}", device="cpu")
+    assert classifier.preprocessing.size == (224, 224)
+    assert_same_logits(classifier, model(timm.data.create_transform(**settings)(PHOTO)[None]))
+
+
 @pytest.mark.parametrize(("layer", "v1"), [("basic", False), ("bottleneck", False), ("bottleneck", True)])
 def test_transformers_logits_from_the_same_photo(repository, layer, v1):
     import transformers

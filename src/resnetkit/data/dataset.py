@@ -15,7 +15,7 @@ from resnetkit.data.gallery import Gallery
 from resnetkit.data.holdout import hold_out, lots
 from resnetkit.data.pictures import Pictures
 from resnetkit.data.preprocessing import USUAL_DETAIL, Preprocessing, is_small
-from resnetkit.data.sources.listing import SPLITS, VALIDATION, class_name, loose_name
+from resnetkit.data.sources.listing import SPLITS, VALIDATION, class_name, corrected, loose_name
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.text import counted, some
@@ -196,13 +196,13 @@ class Dataset:
         repeats = Counter(classes)
         if ambiguous := [name for name in self.classes if repeats[name] > 1]:
             raise UserError(f"The model has several classes called {some(ambiguous)}.")
-        place = {name: index for index, name in enumerate(classes)}
+        place = {name: index for index, name in enumerate(corrected(classes))}
         if not any(name in place for name in self.classes):
             if self.numbered and all(int(name) < len(classes) for name in self.classes):
                 return np.array([int(name) for name in self.classes])
             if classes == [str(number) for number in range(len(self.classes))]:
                 return np.arange(len(classes))
-        return np.array([place.get(name, -1) for name in self.classes])
+        return np.array([place.get(name, -1) for name in corrected(self.classes)])
 
     def _without(self, rows: np.ndarray, causes: list[str]) -> Dataset:
         names, sides = self.gallery.images.names, self.sides.copy()

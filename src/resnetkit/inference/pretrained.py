@@ -5,10 +5,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from torch import Tensor
-
 from resnetkit.data import Preprocessing
-from resnetkit.data.hub import HubError, download
+from resnetkit.data.hub import HubError, Repository
 from resnetkit.inference.checkpoints import read_checkpoint
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.recognition import recognise, with_rgb_input
@@ -49,6 +47,9 @@ _TIMM_HARMLESS = {
     "drop_path_rate",
     "drop_block_rate",
 }
+# Weights that were trained on smaller crops, to save time, are meant to be used at their test size.
+# The others' test sizes are larger still, and buy about one point with 1.6 times the work.
+_USUAL_SIDE = 224
 _PILLOW_FILTERS = {2: "bilinear", 3: "bicubic"}
 
 
@@ -65,11 +66,15 @@ def repository_of(name: str) -> str:
 def from_hub(name: str, progress: Progress = SILENT, *, class_names: bool = True) -> Classifier:
     """The published classifier. Once its files are in the hub's cache, the network is not touched."""
     repository = repository_of(name)
+    source = Repository(repository, "model", progress)
     try:
-        config = _json(repository, "config.json", progress)
-        read = _timm if "architecture" in config else _transformers
-        options, preprocessing, classes = read(repository, config, progress)
-        tensors, _ = with_rgb_input(_tensors(repository, progress))
+        config = _json(source, "config.json")
+        if "architecture" in config:
+            options, preprocessing, classes = _timm(repository, config)
+        else:
+            options, preprocessing, classes = _transformers(source, config)
+        weights = source.file("model.safetensors", "pytorch_model.bin")
+        tensors, _ = with_rgb_input(read_checkpoint(weights).tensors)
     except HubError as error:
         advice = "Or bring the weights by hand, convert them with `resnet import`, and give that file."
         raise HubError(f"{error}\n{advice}") from error
@@ -86,7 +91,7 @@ def from_hub(name: str, progress: Progress = SILENT, *, class_names: bool = True
 def imagenet_classes(progress: Progress = SILENT) -> tuple[str, ...]:
     """ImageNet's class names, or with a note their numbers if the names cannot be fetched."""
     try:
-        return _labels(_json(_NAMES_REPOSITORY, "config.json", progress))
+        return _labels(_json(Repository(_NAMES_REPOSITORY, "model", progress), "config.json"))
     except HubError:
         progress.note(
             f"Classes are shown by number: their names, in hf:{_NAMES_REPOSITORY}, cannot be fetched."
@@ -101,7 +106,7 @@ def numbered(count: int) -> tuple[str, ...]:
 Reading = tuple[dict[str, Any], Preprocessing, tuple[str, ...]]  # bottleneck options, preprocessing, classes
 
 
-def _timm(repository: str, config: dict[str, Any], _: Progress) -> Reading:
+def _timm(repository: str, config: dict[str, Any]) -> Reading:
     if not _TIMM_RESNET.fullmatch(config["architecture"]):
         raise UserError(
             f"{repository} is a {config['architecture']}, which is not among resnetkit's ResNets."
@@ -113,10 +118,13 @@ def _timm(repository: str, config: dict[str, Any], _: Progress) -> Reading:
     settings = config.get("pretrained_cfg", config)
     if (mode := settings.get("crop_mode", "center")) != "center":
         raise UserError(f"{repository} crops in mode {mode!r}, and resnetkit only knows 'center'.")
+    size, crop = settings["input_size"][1:], settings["crop_pct"]
+    if min(size) < _USUAL_SIDE and settings.get("test_input_size"):
+        size, crop = settings["test_input_size"][1:], settings.get("test_crop_pct") or crop
     fields = {
-        "size": settings["input_size"][1:],
+        "size": size,
         "fit": "crop",
-        "crop_fraction": settings["crop_pct"],
+        "crop_fraction": crop,
         "interpolation": settings["interpolation"],
     }
     names = config.get("label_names") or ()
@@ -125,12 +133,13 @@ def _timm(repository: str, config: dict[str, Any], _: Progress) -> Reading:
     return {}, _preprocessing(repository, fields, settings["mean"], settings["std"]), classes
 
 
-def _transformers(repository: str, config: dict[str, Any], progress: Progress) -> Reading:
+def _transformers(source: Repository, config: dict[str, Any]) -> Reading:
+    repository = source.name
     if (kind := config.get("model_type", "model of unknown kind")) != "resnet":
         raise UserError(f"{repository} is a {kind}, not a ResNet.")
     if config.get("hidden_act", "relu") != "relu" or config.get("downsample_in_first_stage"):
         raise UserError(f"{repository} has another activation or first stage than resnetkit's ResNets.")
-    settings = _json(repository, "preprocessor_config.json", progress)
+    settings = _json(source, "preprocessor_config.json")
     size = settings["size"]
     side = size if isinstance(size, int) else size.get("shortest_edge")
     fields = {
@@ -160,16 +169,5 @@ def _labels(config: dict[str, Any]) -> tuple[str, ...]:
     return tuple(str(names[str(index)]) for index in range(len(names)))
 
 
-def _json(repository: str, name: str, progress: Progress) -> dict[str, Any]:
-    return json.loads(download(repository, name, "model", progress).read_bytes())
-
-
-def _tensors(repository: str, progress: Progress) -> dict[str, Tensor]:
-    try:
-        path = download(repository, "model.safetensors", "model", progress)
-    except HubError as error:
-        try:
-            path = download(repository, "pytorch_model.bin", "model", progress)
-        except HubError:
-            raise error from error.__cause__
-    return read_checkpoint(path).tensors
+def _json(repository: Repository, name: str) -> dict[str, Any]:
+    return json.loads(repository.file(name).read_bytes())

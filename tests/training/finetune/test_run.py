@@ -200,10 +200,9 @@ def test_a_setting_that_cannot_take_effect_is_refused(photos, earlier, options, 
 
 def test_without_weights_the_choices_are_named(photos, monkeypatch, tmp_path):
     def offline(repository, *args):
-        raise HubError(f"Cannot download {repository} (no network).")
+        raise HubError(f"Cannot download {repository.name} (no network).")
 
-    monkeypatch.setattr("resnetkit.data.hub.download", offline)
-    monkeypatch.setattr("resnetkit.inference.pretrained.download", offline, raising=False)
+    monkeypatch.setattr("resnetkit.data.hub.Repository.file", offline)
     with pytest.raises(
         rk.UserError, match=r"pretrained weights of resnet50.*\n.*--model FILE.*--recipe scratch"
     ):

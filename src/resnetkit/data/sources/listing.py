@@ -48,6 +48,12 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def corrected(classes: Sequence[str]) -> tuple[str, ...]:
+    """CIFAR-100 on the Hub spells its crabs `cra`, and so does whatever was made from it."""
+    is_misspelt = {"couch", "cra", "crocodile"} <= set(classes) and "crab" not in classes
+    return tuple("crab" if is_misspelt and name == "cra" else name for name in classes)
+
+
 def loose_name(text: str) -> str:
     """What is left of a name without its letter case, its spaces and what cannot be seen."""
     return "".join(filter(str.isprintable, class_name(text).casefold())).replace(" ", "")

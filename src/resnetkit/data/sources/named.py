@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from resnetkit.data.sources.arrays import digits
-from resnetkit.data.sources.listing import Listing
+from resnetkit.data.sources.listing import Listing, corrected
 from resnetkit.data.sources.paths import from_path
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
@@ -72,15 +72,17 @@ def from_name(name: str, progress: Progress) -> Listing:
 
 
 def _download(name: str, published: Published, progress: Progress) -> Listing:
-    from resnetkit.data.hub import HubError, download
+    from resnetkit.data.hub import HubError, Repository
     from resnetkit.data.sources.parquet import from_parquet
 
     files = [f"{published.folder}/{split}-00000-of-00001.parquet" for split in ("train", "test")]
+    repository = Repository(published.repository, "dataset", progress)
     try:
-        paths = [download(published.repository, file, "dataset", progress) for file in files]
+        paths = [repository.file(file) for file in files]
     except HubError as error:
         raise UserError(
             f"{error}\nOr supply the files: put them at {LOCAL / published.copies[0]} or {LOCAL / name}, "
             f"or give their path in place of {name}."
         ) from error
-    return from_parquet(name, paths)
+    listing = from_parquet(name, paths)
+    return replace(listing, classes=corrected(listing.classes))

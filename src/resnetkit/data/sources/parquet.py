@@ -3,7 +3,7 @@
 import json
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -90,14 +90,10 @@ class ParquetImages(Images):
 
 
 def from_parquet(name: str, paths: Sequence[Path], root: Path | None = None) -> Listing:
-    """A file's split comes from its name, or from the folders between `root` and it."""
-    named = {path: _side(path, root) for path in paths}
-    has_splits = len(paths) > 1 and any(side is not None for side in named.values())
-    others = [path.name for path in paths if has_splits and named[path] is None]
-    paths = sorted(
-        (p for p in paths if not has_splits or named[p] is not None), key=lambda p: named[p] or TRAIN
-    )
-    _refuse_several_sets(name, paths, root)
+    named = sides_of_shards(name, paths, root)
+    has_splits = None not in named.values()
+    others = [path.name for path in paths if path not in named]
+    paths = list(named)
     shards, tables, class_lists = zip(*map(_open, paths), strict=True)
     if any(classes != class_lists[0] for classes in class_lists):
         tables = tuple(
@@ -126,6 +122,17 @@ def from_parquet(name: str, paths: Sequence[Path], root: Path | None = None) -> 
             *[f"Left out {some(others)}: not a split."] * bool(others),
         ],
     )
+
+
+def sides_of_shards(name: str, paths: Sequence[Path], root: Path | None) -> dict[Path, int | None]:
+    """The files that make up the data set, in order, each with its split if there are splits. Reads none.
+
+    A file's split comes from its name, or from the folders between `root` and it.
+    """
+    sides = {path: side for path in paths if len(paths) > 1 and (side := _side(path, root)) is not None}
+    chosen = sorted(sides, key=sides.__getitem__) or paths
+    _refuse_several_sets(name, chosen, root)
+    return {path: sides.get(path) for path in chosen}
 
 
 @contextmanager
@@ -213,4 +220,8 @@ def _refuse_several_sets(name: str, paths: Sequence[Path], root: Path | None) ->
             for path in paths
         }
         if len(folders) > 1:
-            raise UserError(f"{name} holds several data sets ({some(sorted(folders))}). Add one to the path.")
+            raise several_sets(name, folders)
+
+
+def several_sets(name: str, folders: Iterable[str]) -> UserError:
+    return UserError(f"{name} holds several data sets ({some(sorted(folders))}). Add one to the path.")
