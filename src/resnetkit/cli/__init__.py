@@ -17,4 +17,7 @@ def main() -> None:
     try:
         app(prog_name="resnet")
     finally:
-        gc.freeze()  # or Python searches all of PyTorch for garbage on its way out
+        # Python would search all of PyTorch for garbage on its way out. But Triton, which PyTorch's
+        # compiler imports, prints a page about leaks unless that search frees its objects.
+        if "triton" not in sys.modules:
+            gc.freeze()
