@@ -112,3 +112,10 @@ def test_a_narrow_terminal_breaks_no_name_or_number(capsys, monkeypatch):
 def test_a_streamed_list_is_one_json_value(values, capsys):
     print_json_list(iter(values))
     assert json.loads(capsys.readouterr().out) == values
+
+
+def test_triton_reports_no_leaks_at_exit():
+    pytest.importorskip("triton", reason="only PyTorch's builds for GPUs bring Triton")
+    program = "import triton; from resnetkit.cli import main; main()"
+    result = subprocess.run([sys.executable, "-c", program, "--version"], capture_output=True, check=True)
+    assert result.stderr == b""

@@ -1,6 +1,5 @@
 import copy
 import json
-import subprocess
 import sys
 from dataclasses import replace
 
@@ -164,10 +163,3 @@ def test_on_a_python_without_onnx_runtime_export_says_which_one_has_it(classifie
     monkeypatch.setattr(sys, "version_info", (3, 15, 0))
     with pytest.raises(rk.UserError, match=r"^Exporting to ONNX needs Python 3\.14, because .*\.$"):
         rk.export(classifier, tmp_path / "toy.onnx")
-
-
-def test_the_command_leaves_no_library_complaining_at_exit(classifier, tmp_path):
-    classifier.save(tmp_path / "toy.safetensors")
-    command = [sys.executable, "-m", "resnetkit", "export", "toy.safetensors", "--out", "toy.onnx"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "leaked" not in result.stderr

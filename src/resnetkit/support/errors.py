@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import re
 from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
@@ -62,11 +63,11 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 
 def _packages_of(extra: str) -> str:
-    """By their own names, which works however resnetkit itself was installed."""
+    """By their bare names, which works however resnetkit was installed. A shell would act on a `>=`."""
     from importlib.metadata import requires
 
-    requirements = (line.partition(";") for line in requires("resnetkit") or ())
-    return " ".join(name.strip() for name, _, condition in requirements if f"'{extra}'" in condition)
+    lines = (line for line in requires("resnetkit") or () if f"extra == '{extra}'" in line)
+    return " ".join(re.split(r"[^\w.-]", line)[0] for line in lines)
 
 
 def nothing_read(errors: Sequence[tuple[str, str]]) -> UserError:
