@@ -41,13 +41,26 @@ def main() -> None:
     parser.add_argument("options", nargs=argparse.REMAINDER, help="passed on to the task's last command")
     arguments = parser.parse_args()
     task = TASKS[arguments.task]
-    if not is_usable([str(SCRIPTS / "python")], exactly=task.needs_onnx):
-        create_environment(find_python(task.needs_onnx))
+    prepare_environment(task.needs_onnx)
     install(task.extras)
     commands = [command.split() for command in task.commands]
     commands[-1] += arguments.options
     for command in commands:
         run(*command)
+
+
+def prepare_environment(needs_onnx: bool) -> None:
+    """With the pinned Python if it is installed. Else with a later one, where that will do."""
+    present = [str(SCRIPTS / "python")]
+    places = [present, [sys.executable], [f"python{PINNED}"], ["py", f"-{PINNED}"]]
+    python = next((one for one in places if is_usable(one, exactly=True)), None)
+    if not python and needs_onnx:
+        sys.exit(f"The tests need Python {PINNED}, because ONNX Runtime has no build for a later one yet.")
+    python = python or next((one for one in places[:2] if is_usable(one, exactly=False)), None)
+    if not python:
+        sys.exit(f"resnetkit needs Python {PINNED} or newer, and this is {sys.version.split()[0]}.")
+    if python is not present:
+        create_environment(python)
 
 
 def is_usable(python: list[str], exactly: bool) -> bool:
@@ -63,18 +76,6 @@ def is_usable(python: list[str], exactly: bool) -> bool:
 def asking_pyenv() -> dict[str, str]:
     """pyenv's shims start only a version that is selected."""
     return {**os.environ, "PYENV_VERSION": PINNED}
-
-
-def find_python(needs_onnx: bool) -> list[str]:
-    """The pinned Python if it is installed. Else a later one, where that will do."""
-    for python in ([sys.executable], [f"python{PINNED}"], ["py", f"-{PINNED}"]):
-        if is_usable(python, exactly=True):
-            return python
-    if needs_onnx:
-        sys.exit(f"The tests need Python {PINNED}, because ONNX Runtime has no build for a later one yet.")
-    if not is_usable([sys.executable], exactly=False):
-        sys.exit(f"resnetkit needs Python {PINNED} or newer, and this is {sys.version.split()[0]}.")
-    return [sys.executable]
 
 
 def create_environment(python: list[str]) -> None:

@@ -67,6 +67,7 @@ def test_a_later_python_runs_the_demo_and_the_tests_wait_for_the_pinned_one(comp
         computer.make("test")
     assert computer.make("demo") == [("digits", 15)]
     computer.pythons["python3.14"] = 14
+    assert computer.make("demo") == [("pip", 14), ("digits", 14)]
     assert computer.make("test", "-x") == [("pip", 14), ("-x", 14)]
     assert (tmp_path / ".venv.old1/version").read_text() == "15"
 
