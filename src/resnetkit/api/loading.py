@@ -21,12 +21,15 @@ def load(
     """The classifier in a run folder or model file, or a pretrained one: "resnet50", "hf:OWNER/NAME".
 
     To restore a module of your own, pass it as `model`: it gets the weights, and stays on its device.
+    So does a classifier that is already loaded. If you name another `device` for one, you get a copy there.
     """
     keep_torch_to_quota()
+    progress = progress or ConsoleProgress()
+    placed = model is not None or isinstance(source, Classifier)
+    place = None if placed and device == "auto" else choose_device(device, progress)
     if isinstance(source, Classifier):
-        return source
-    place = None if model is not None and device == "auto" else choose_device(device)
-    return loading.load(source, model, place, progress or ConsoleProgress())
+        return source if place is None else source.on(place)
+    return loading.load(source, model, place, progress)
 
 
 def create(

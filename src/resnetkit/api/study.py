@@ -8,6 +8,7 @@ from typing import Any
 
 from resnetkit.api.loading import Model, load
 from resnetkit.data import open_dataset
+from resnetkit.gpu.switches import exactly
 from resnetkit.inference import Classifier
 from resnetkit.reports.studies import depth, gradients, identity, lesion, paths
 from resnetkit.reports.studies.story import Finding, Story, Verdict, study_page
@@ -66,11 +67,12 @@ def study(
     settings, models = _understood(name, options)
     _check_folder(folder, data)
     keep_torch_to_quota()
-    place = choose_device(device)
-    given = {role: load(model, device=device, progress=progress) for role, model in models.items()}
+    place = choose_device(device, progress)
+    given = {role: load(model, device=str(place), progress=progress) for role, model in models.items()}
     lab = Lab(open_dataset(data, progress=progress, look_only=True), folder, place, given, progress)
 
-    result = lab.measure(name, settings)
+    with exactly(place):
+        result = lab.measure(name, settings)
     story: Story = STUDIES[name][2](result)
     page, seconds = folder / f"{name}.html", round(time.monotonic() - started, 1)
     done = Study(name, story.claim, story.verdict, list(story.findings), page, seconds, settings, result)

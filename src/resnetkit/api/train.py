@@ -11,7 +11,7 @@ from resnetkit.api.finished import Run, needs_mending, read_result
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress, importing
-from resnetkit.training.config import Typed, flatten, over_config, read_config
+from resnetkit.training.config import Typed, flatten, laid_over, over_config, read_config
 from resnetkit.training.folders import RunFolder, new_run
 from resnetkit.training.inputs import Inputs
 from resnetkit.training.stopping import LostContact, Stopped, on_signals, stop_now
@@ -89,7 +89,7 @@ def resume(
                 shown.note(f"The run in {folder.path} is already finished.")
                 return read_result(folder)
             folder.sweep()
-            typed = flatten(read_config(folder.config).items()) | changes | inputs.typed
+            typed = laid_over(flatten(read_config(folder.config).items()), changes | inputs.typed)
             return inputs.locate(
                 typed, "This run's data came from Python: use resnetkit.resume(run, data=...)."
             )

@@ -12,6 +12,7 @@ import torch
 from torch.nn import functional
 
 from resnetkit.data.preprocessing import Preprocessing
+from resnetkit.data.transfer import send
 from resnetkit.support.errors import UserError, unknown
 
 DRAWS = 10  # uniform numbers for each picture
@@ -56,25 +57,27 @@ class Augmentation:
 
 
 def _beside(tensor: torch.Tensor, values: np.ndarray) -> torch.Tensor:
-    """`values` on the device of `tensor`, without waiting for that device."""
-    values = values.astype(np.int64 if values.dtype.kind == "i" else np.float32)
-    return torch.from_numpy(values).to(tensor.device, non_blocking=True)
+    """`values` on the device of `tensor`."""
+    return send(values.astype(np.int64 if values.dtype.kind == "i" else np.float32), tensor.device)
 
 
-def _reflected(places: np.ndarray, length: int) -> np.ndarray:
-    period = max(1, 2 * length - 2)
-    return np.minimum(places % period, -places % period)
+def _reflected(shifts: torch.Tensor, length: int) -> torch.Tensor:
+    """(N, length): where each place of a line comes from, for `shifts` (N, 1)."""
+    places, period = torch.arange(length, device=shifts.device) + shifts, max(1, 2 * length - 2)
+    return torch.minimum(places % period, -places % period)
 
 
 def _move(pictures: torch.Tensor, shifts: np.ndarray, mirrored: np.ndarray) -> torch.Tensor:
     """Shift, reflect at the border and flip in two gathers of bytes, with no padded copy."""
     count, height, width, _ = pictures.shape
-    rows = _reflected(np.arange(height) + shifts[:, :1], height) + height * np.arange(count)[:, None]
-    columns = _reflected(np.arange(width) + shifts[:, 1:], width)
-    columns[mirrored] = width - 1 - columns[mirrored]
-    values = (3 * columns[:, :, None] + np.arange(3)).reshape(count, 1, -1)
-    lines = pictures.reshape(count * height, -1).index_select(0, _beside(pictures, rows.ravel()))
-    index = _beside(pictures, values).expand(-1, height, -1)
+    # A mirror image is what the reflection shows one width further on.
+    moves = np.column_stack([height * np.arange(count), shifts[:, 0], shifts[:, 1] + (width - 1) * mirrored])
+    first_row, down, right = _beside(pictures, moves).split(1, dim=1)
+    lines = pictures.reshape(count * height, -1).index_select(
+        0, (first_row + _reflected(down, height)).ravel()
+    )
+    values = 3 * _reflected(right, width)[:, :, None] + torch.arange(3, device=pictures.device)
+    index = values.view(count, 1, -1).expand(-1, height, -1)
     return lines.view(count, height, -1).gather(2, index).view(pictures.shape)
 
 

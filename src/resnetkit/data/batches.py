@@ -10,6 +10,7 @@ from resnetkit.data.augmentation import DRAWS, Augmentation
 from resnetkit.data.order import Order
 from resnetkit.data.pictures import Pictures
 from resnetkit.data.preprocessing import Preprocessing
+from resnetkit.data.transfer import send
 from resnetkit.support.threads import thread_quota
 
 MAX_READERS = 8
@@ -31,8 +32,9 @@ class Batches:
         self.augmentation = augmentation or Augmentation()
         self.device = torch.device(device)
         self._flipped_first = order.random().integers(2, size=order.count)
-        resident = self.device.type != "cpu" and self.pictures.in_memory
-        self._on_device = torch.from_numpy(self.pictures[:]).to(self.device) if resident else None
+        self._on_device = None
+        if self.pictures.in_memory and _has_room(self.device, self.pictures.store.nbytes):  # type: ignore[union-attr]
+            self._on_device = torch.tensor(np.ascontiguousarray(self.pictures.store), device=self.device)
 
     def __len__(self) -> int:
         return self.order.steps
@@ -50,13 +52,13 @@ class Batches:
     def _read(self, epoch: int, step: int) -> torch.Tensor:
         indices = self.order.indices(epoch, step)[self.order.share]
         if self._on_device is not None:
-            return self._on_device[self._send(torch.tensor(indices))]
+            return self._on_device[self._send(self.pictures.rows[indices])]
         return torch.from_numpy(self.pictures[indices])
 
     def _finish(self, epoch: int, step: int, pictures: torch.Tensor) -> Batch:
         everyone = self.order.indices(epoch, step)
         indices = everyone[self.order.share]
-        labels = self._send(torch.from_numpy(self.order.labels[indices]))
+        labels = self._send(self.order.labels[indices])
         if self.augmentation == Augmentation():
             return self.preprocessing.normalise(self._send(pictures)), labels
         draws = self.order.random(epoch, step).random((len(everyone), DRAWS + 1))[self.order.share]
@@ -66,8 +68,8 @@ class Batches:
             mirrored = draws[:, DRAWS] < (0.5 if self.augmentation.flip == "random" else 0)
         return self.augmentation.apply(self._send(pictures), self.preprocessing, mirrored, draws), labels
 
-    def _send(self, tensor: torch.Tensor) -> torch.Tensor:
-        return _send(tensor, self.device)
+    def _send(self, tensor: np.ndarray | torch.Tensor) -> torch.Tensor:
+        return send(tensor, self.device)
 
 
 def in_order(
@@ -80,18 +82,17 @@ def in_order(
     pictures = _as_pictures(pictures)
     parts = (slice(start, start + batch_size) for start in range(0, len(pictures), batch_size))
     for batch in ahead(pictures.__getitem__, parts, _readers(pictures)):
-        yield preprocessing.normalise(_send(torch.from_numpy(batch), torch.device(device)))
+        yield preprocessing.normalise(send(batch, torch.device(device)))
 
 
 def _as_pictures(pictures: Pictures | np.ndarray) -> Pictures:
     return Pictures.of(pictures) if isinstance(pictures, np.ndarray) else pictures
 
 
+def _has_room(device: torch.device, size: int) -> bool:
+    """Whether a GPU can keep so many bytes of pictures, and still have most of its memory for the network."""
+    return device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 4
+
+
 def _readers(pictures: Pictures) -> int:
     return 0 if pictures.in_memory else min(thread_quota(), MAX_READERS)
-
-
-def _send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    if device.type == "cuda" and tensor.is_cpu:
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)

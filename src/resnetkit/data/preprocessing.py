@@ -119,9 +119,11 @@ class Preprocessing:
         """uint8 NHWC to float32 NCHW, laid out channels-last."""
         import torch
 
+        from resnetkit.data.transfer import send
+
         if isinstance(pictures, np.ndarray):
             pictures = torch.from_numpy(np.require(pictures, requirements=["C", "W"]))
-        scale, shift = (torch.from_numpy(a).to(pictures.device, non_blocking=True) for a in self._affine)
+        scale, shift = (send(values, pictures.device) for values in self._affine)
         return pictures.to(torch.float32, copy=True).mul_(scale).add_(shift).permute(0, 3, 1, 2)
 
     @cached_property

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from resnetkit.data import Preprocessing
 from resnetkit.inference import model_file
 from resnetkit.inference.confidence import DEFAULT_THRESHOLDS, Calibration, Judge, Thresholds
 from resnetkit.inference.prediction import Prediction, predictions, score_sources, sources_of
-from resnetkit.inference.scoring import Scorer
+from resnetkit.inference.scoring import Scorer, device_of
 from resnetkit.inference.views import Views
 from resnetkit.inference.weights import fit, network_with
 from resnetkit.models import Architecture
@@ -50,6 +51,12 @@ class Classifier:
     @cached_property
     def scorer(self) -> Scorer:
         return Scorer(self.network, self.preprocessing, self.views)
+
+    def on(self, device: torch.device) -> Classifier:
+        """This classifier if it is on `device`, or else a copy that is."""
+        if device_of(self.network) == torch.empty(0, device=device).device:  # which has a number
+            return self
+        return replace(self, network=deepcopy(self.network).to(device))
 
     def predict(
         self,

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from resnetkit.data import Preprocessing
+from resnetkit.gpu.switches import exactly
 from resnetkit.inference.confidence import describe
 from resnetkit.inference.views import Views
 from resnetkit.models import Network
@@ -19,6 +20,7 @@ from resnetkit.support.progress import SILENT, Progress, importing
 
 BATCH_PIXELS = 32 * 224 * 224
 MAX_BATCH = 256
+GPU_BATCHES = 4  # times as large: enough to fill a GPU, and about half a gigabyte of maps
 WORTH_ACCELERATING = 24 * 224 * 224  # pixels; for fewer, importing Numba takes longer than it saves
 
 # One batch at a time: each takes every core anyway, and a network's modes and hooks are shared state.
@@ -35,7 +37,7 @@ class Scores(NamedTuple):
 @contextmanager
 def evaluating(network: nn.Module) -> Iterator[None]:
     """Have `network` alone, in evaluation mode, and then put each of its modules back as it was."""
-    with _TURN:
+    with _TURN, exactly(device_of(network)):
         training = [module for module in network.modules() if module.training]
         try:
             for module in training:
@@ -82,7 +84,8 @@ class Scorer(nn.Module):
     @property
     def batch_size(self) -> int:
         height, width = self.preprocessing.size
-        return max(min(BATCH_PIXELS // (height * width), MAX_BATCH) // self.views.count, 1)
+        times = GPU_BATCHES if device_of(self.network).type == "cuda" else 1
+        return max(min(BATCH_PIXELS // (height * width), MAX_BATCH) * times // self.views.count, 1)
 
     def expect(self, count: int, progress: Progress = SILENT) -> None:
         """Get ready for `count` more pictures: move to the fast kernels once that is worth loading them."""

@@ -32,11 +32,17 @@ SILENT = Progress()
 @contextmanager
 def importing(progress: Progress, library: str = "PyTorch") -> Iterator[None]:
     """A block of slow imports. They leave no garbage, and looking for some would take a fifth of the time."""
+    with without_collecting(), progress.task(f"Loading {library}"):
+        yield
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """A block in which Python does not look for garbage."""
     collecting = gc.isenabled()
     gc.disable()
     try:
-        with progress.task(f"Loading {library}"):
-            yield
+        yield
     finally:
         if collecting:
             gc.enable()

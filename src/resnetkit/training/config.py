@@ -114,7 +114,15 @@ def over_config(typed: Typed, path: Path, progress: Progress = SILENT) -> Typed:
         if choice in typed and stored.get(choice, typed[choice]) != typed[choice]:
             progress.note(f"The settings of the {choice} {stored[choice]} in {path} are not used.")
             tables = {key: value for key, value in tables.items() if key not in dependants}
-    return flatten(tables.items()) | typed
+    return laid_over(flatten(tables.items()), typed)
+
+
+def laid_over(stored: Typed, typed: Typed) -> Typed:
+    """`typed` over a run's settings. The mixed precision of its GPU does not follow it to another device."""
+    before, after = (str(settings.get("device", "")).partition(":")[0] for settings in (stored, typed))
+    if before == "cuda" and after not in ("", "cuda") and stored.get("precision") != "float32":
+        stored = {key: value for key, value in stored.items() if key != "precision"}
+    return stored | typed
 
 
 def names_in(*kinds: type) -> list[str]:

@@ -7,14 +7,22 @@ from typing import Literal
 import torch
 
 from resnetkit.support.errors import UserError
+from resnetkit.support.progress import SILENT, Progress
 
 Precision = Literal["float32", "bfloat16", "float16"]
+LEAST_FREE_BYTES = 10**9  # cuDNN, cuBLAS and the smallest job's maps take about as much
 
 
-def choose_device(name: str = "auto", local_rank: int = 0) -> torch.device:
-    """CUDA if there is one, else the CPU. Each process on a host takes the GPU of its own number."""
+def choose_device(name: str = "auto", progress: Progress = SILENT, local_rank: int = 0) -> torch.device:
+    """CUDA if there is a GPU that works, else the CPU. Each process on a host takes the GPU of its number."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        if not torch.cuda.is_available():
+            return torch.device("cpu")
+        gpu = _numbered_gpu(local_rank)
+        if not (trouble := _trouble_with(gpu)):
+            return gpu
+        progress.note(f"Using the CPU, since {trouble}.")
+        return torch.device("cpu")
     kind, _, number = name.partition(":")
     if name not in ("cpu", "mps", "cuda") and not (kind == "cuda" and number.isdecimal()):
         raise UserError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N, mps.")
@@ -22,12 +30,31 @@ def choose_device(name: str = "auto", local_rank: int = 0) -> torch.device:
         raise UserError("PyTorch finds no Apple GPU here. Use --device cpu.")
     if kind != "cuda":
         return torch.device(kind)
-    index, count = int(number or local_rank), torch.cuda.device_count()
-    if index >= count:
+    gpu = _numbered_gpu(int(number or local_rank))
+    if trouble := _trouble_with(gpu, least_free=0):
+        raise UserError(f"Cannot use the GPU, since {trouble}. Use --device cpu.")
+    return gpu
+
+
+def _numbered_gpu(index: int) -> torch.device:
+    if index >= (count := torch.cuda.device_count()):
         raise UserError(
             f"There is no device cuda:{index}: PyTorch finds {count} GPUs here. Use --device cpu."
         )
     return torch.device("cuda", index)
+
+
+def _trouble_with(gpu: torch.device, least_free: int = LEAST_FREE_BYTES) -> str:
+    """Why the GPU is of no use, if it is not. PyTorch lists one that is too old or full like any other."""
+    try:
+        torch.ones(1, device=gpu).item()
+        free = torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu)
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        if "no kernel image" in cause:
+            return f"this build of PyTorch has no code for the {torch.cuda.get_device_name(gpu)}"
+        return f"{gpu} has no free memory" if "out of memory" in cause else f"{gpu} fails ({cause})"
+    return f"{gpu} has only {free / 1e9:.1f} GB of memory free" if free < least_free else ""
 
 
 @cache

@@ -9,7 +9,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from resnetkit.data import Batches, Dataset, Order, Preprocessing, Split
+from resnetkit.gpu.probing import trouble_with_triton
 from resnetkit.inference import Evaluation
+from resnetkit.models import Network
 from resnetkit.support.errors import UserError
 from resnetkit.support.plain import plain
 from resnetkit.support.progress import Progress, importing
@@ -88,6 +90,8 @@ class Job:
 
     def fast(self, module: nn.Module) -> nn.Module:
         """`module` on the best path for the device. It shares the module's parameters."""
+        if self.device.type == "cuda":
+            return self._fused(module)
         if not self.on_kernels:
             self.note(f"Path: stock PyTorch operators on {self.hardware}.")
             return module
@@ -102,6 +106,19 @@ class Job:
             if self.module is not None:
                 self.note(fast.summary())
         return fast
+
+    def _fused(self, module: nn.Module) -> nn.Module:
+        """Only our own networks are known to do the same operations for all data."""
+        path, why = "stock PyTorch operators", ""
+        if self.settings.accelerate and self.module is None and isinstance(module, Network):
+            with importing(self.progress, "Triton"):
+                why = trouble_with_triton(self.device)
+            if not why:
+                from resnetkit.gpu.fusing import Fused
+
+                path, module = "fused kernels", Fused(module)
+        self.note(f"Path: {path} on {self.hardware}. {why}".strip())
+        return module
 
     def order(self, labels: np.ndarray, batch_size: int) -> Order:
         """This process's share of the batches of some examples, drawn as the recipe says."""
@@ -134,6 +151,8 @@ class Job:
                     smaller = shrink(torch.zeros(1, *shape, device=self.device), scale)
                     where, tried = "image_scales=1", tuple(smaller.shape[1:])
                     kept_for_backward(module, smaller)
+        except torch.OutOfMemoryError, torch.AcceleratorError:  # no fault of the pictures' size
+            raise
         except (RuntimeError, ValueError) as error:
             sizes, cause = " x ".join(map(str, tried)), str(error).partition("\n")[0]
             raise UserError(
@@ -158,6 +177,7 @@ class Job:
             world=self.world,
             precision=self.settings.precision,
             skips_parameters=self.module is not None,
+            static=self.settings.accelerate and self.module is None,
             on_record=self.folder.add_metric if self.world.leads else lambda record: None,
         )
         state, now = trainer.state, self._identity()

@@ -12,10 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from resnetkit.gpu.switches import exactly
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Advance, Progress
 from resnetkit.training.checkpoints import Checkpoint, Record, Saved, State
-from resnetkit.training.devices import Precision, own_generators, seed_generators
+from resnetkit.training.devices import Precision, autocast, own_generators, seed_generators
 from resnetkit.training.norms import refit_norms, start_training
 from resnetkit.training.optimisation import Optimisation
 from resnetkit.training.step import Stepper
@@ -78,11 +79,12 @@ class Trainer:
         world: World = ALONE,
         precision: Precision = "float32",
         skips_parameters: bool = False,  # whether a step may leave a trainable parameter unused
+        static: bool = False,  # whether every step does the same operations, whatever the data
         on_record: Callable[[Record], None] = lambda record: None,
     ) -> None:
         self.network, self.seed, self.checkpoint = network, seed, checkpoint
         self.progress, self.world, self.precision, self.on_record = progress, world, precision, on_record
-        self.skips_parameters = skips_parameters
+        self.skips_parameters, self.static = skips_parameters, static
         self._saved = world.share(checkpoint.read) if checkpoint else None
         self.state = self._saved.state if self._saved else State()
         self._phases = 0
@@ -111,12 +113,13 @@ class Trainer:
         self._restore_weights()
         if number == self.state.phase:
             spread = self.world.wrap(module, skips_parameters=self.skips_parameters)
-            stepper = Stepper(spread, settings, self.precision)
+            stepper = Stepper(spread, settings, self.precision, self.static and spread is module)
             if self._saved and self.state.step:
                 stepper.restore(self._saved.optimiser, self.state.loss_scaler)
             phase = Phase(module, batches, settings, stepper, validate, settings.steps(len(batches)))
             self._saved = None
             with (
+                exactly(stepper.device),
                 own_generators(stepper.device),
                 on_signals(phase.signals.append),
                 torch.enable_grad(),
@@ -187,8 +190,9 @@ class Trainer:
         if settings.refit_images:
             count = min(math.ceil(settings.refit_images / settings.batch_size), len(phase.batches))
             after_the_run = math.ceil(phase.steps / len(phase.batches))
-            batches = islice(phase.batches.epoch(after_the_run), count)
-            refit_norms(phase.module, (inputs.to(phase.stepper.device) for inputs, _ in batches), self.world)
+            batches, device = islice(phase.batches.epoch(after_the_run), count), phase.stepper.device
+            with autocast(device, self.precision):
+                refit_norms(phase.module, (inputs.to(device) for inputs, _ in batches), self.world)
         self._check_weights(phase)
         self._record(phase, validating=True)
         state.phase, state.step = state.phase + 1, 0

@@ -47,7 +47,7 @@ def check_room(bytes_each: int, batch_size: int, processes: int) -> None:
 
 
 @contextmanager
-def memory_advice(batch_size: int) -> Iterator[None]:
+def memory_advice(batch_size: int, device: torch.device) -> Iterator[None]:
     """Turn a failed allocation into the option that mends it."""
     try:
         yield
@@ -55,6 +55,13 @@ def memory_advice(batch_size: int) -> Iterator[None]:
         words = ("out of memory", "can't allocate memory", "not enough memory")  # as each device says it
         if not isinstance(error, MemoryError) and not any(word in str(error) for word in words):
             raise
+        if device.type == "cuda":
+            free, whole = torch.cuda.mem_get_info(device)
+            if (taken := whole - free - torch.cuda.memory_reserved(device)) > whole / 2:
+                raise UserError(
+                    f"Out of memory: other programs hold {taken / whole:.0%} of the GPU's.\n"
+                    f"Wait for them, or use --device cpu, or --batch-size {max(batch_size // 2, 2)}."
+                ) from error
         raise UserError(
             f"Out of memory with a batch of {batch_size:,}.\n"
             f"Use --batch-size {max(batch_size // 2, 2)}, or smaller pictures with --set size=N."

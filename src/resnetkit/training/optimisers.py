@@ -5,6 +5,7 @@ The first two are PyTorch's fused kernels, called through their functional form:
 """
 
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
+from resnetkit.gpu.graphs import side_by_side
 from resnetkit.training.devices import has_bfloat16
 from resnetkit.training.optimisation import Optimisation
 
+Rate = float | Tensor  # on the device, where a step is replayed
 CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
 NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # Jordan et al. 2024: the steepest quintic that stays near 1
 JOINED_ITERATIONS = 3  # Each magnifies the Gram matrix's rounding twelvefold, which float32 bears for three.
@@ -54,7 +57,7 @@ class Group:
     def fresh_state(self) -> dict[str, list[Tensor]]:
         return {"momentum": [torch.zeros_like(parameter) for parameter in self.parameters]}
 
-    def step(self, lr_scale: float, overflowed: Tensor | None) -> None:
+    def step(self, lr_scale: Rate, overflowed: Tensor | None) -> None:
         """Update the parameters that have a gradient. Gradients are ignored where `overflowed` is 1."""
         raise NotImplementedError
 
@@ -68,7 +71,7 @@ class Group:
 
 
 class SGD(Group):
-    def step(self, lr_scale: float, overflowed: Tensor | None) -> None:
+    def step(self, lr_scale: Rate, overflowed: Tensor | None) -> None:
         parameters, gradients, momenta = self.with_gradients()
         sgd(
             parameters,
@@ -76,7 +79,7 @@ class SGD(Group):
             list(momenta),
             fused=True,
             found_inf=overflowed,
-            lr=self.lr * lr_scale,
+            lr=self.lr * lr_scale,  # type: ignore[arg-type]
             momentum=self.momentum,
             nesterov=self.settings.nesterov and self.momentum > 0,
             weight_decay=self.weight_decay,
@@ -92,7 +95,7 @@ class AdamW(Group):
             "steps": [torch.zeros((), device=parameter.device) for parameter in self.parameters],
         }
 
-    def step(self, lr_scale: float, overflowed: Tensor | None) -> None:
+    def step(self, lr_scale: Rate, overflowed: Tensor | None) -> None:
         parameters, gradients, momenta, squares, steps = self.with_gradients()
         adamw(
             parameters,
@@ -120,7 +123,7 @@ class Muon(Group):
     their scale irrelevant to the network, and it makes `lr` the relative size of a step.
     """
 
-    def step(self, lr_scale: float, overflowed: Tensor | None) -> None:
+    def step(self, lr_scale: Rate, overflowed: Tensor | None) -> None:
         filters, gradients, momenta = self.with_gradients()
         if not filters:
             return
@@ -139,7 +142,7 @@ class Muon(Group):
         norms = torch.stack(torch._foreach_norm(filters)).clamp_min(1e-12)
         torch._foreach_mul_(filters, (len(filters[0]) ** 0.5 / norms).unbind())
         targets = [weight.permute(0, *order) for weight in filters]
-        torch._foreach_add_(targets, updates.unbind(), alpha=-self.lr * lr_scale)
+        torch._foreach_sub_(targets, updates.mul_(self.lr * lr_scale).unbind())
 
 
 RULES: dict[str, type[Group]] = {"sgd": SGD, "adamw": AdamW, "muon": Muon}
@@ -183,10 +186,10 @@ class Optimiser:
         self.param_groups = [{"params": self.parameters}]
 
     @torch.no_grad()
-    def step(self, lr_scale: float = 1.0) -> None:
+    def step(self, lr_scale: Rate = 1.0) -> None:
         """Update the parameters, and drop their gradients."""
-        for group in self.groups:
-            group.step(lr_scale, getattr(self, "found_inf", None))
+        steps = (partial(group.step, lr_scale, getattr(self, "found_inf", None)) for group in self.groups)
+        side_by_side(self.parameters[0].device, steps)
         self.zero_grad()
 
     def zero_grad(self) -> None:

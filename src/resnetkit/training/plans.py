@@ -56,8 +56,10 @@ def plan(
 ) -> Job:
     """Read the data, and settle every setting. `data` may be None where `typed` says where it is."""
     world.share(lambda: check_typed(typed, module, folder))
-    device = choose_device(typed.get("device", "auto"), world.local_rank)
     notes = Notes(progress)
+    device = choose_device(typed.get("device", "auto"), notes, world.local_rank)
+    if len(set(world.gather(device.type))) > 1:
+        raise SharedError("Only some of the processes have a GPU that works. Use --device cpu, or fewer.")
     name, dataset = read_data(typed["data"] if data is None else data, typed, folder, world, notes)
     method = METHODS[name]
     model = typed.get("model", method.model)

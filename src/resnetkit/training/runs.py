@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-import torch
-
+from resnetkit.gpu.switches import exactly
 from resnetkit.inference import Classifier, Evaluation, calibrate, evaluate
 from resnetkit.inference.evaluation import unseen
 from resnetkit.support.threads import keep_torch_to_quota
@@ -25,10 +24,7 @@ class Outcome:
 
 def train_model(job: Job) -> Classifier:
     keep_torch_to_quota()
-    if job.device.type == "cuda":
-        torch.cuda.set_device(job.device)
-        torch.backends.cudnn.deterministic = True
-    with own_generators(job.device), memory_advice(job.recipe.batch_size):
+    with exactly(job.device), own_generators(job.device), memory_advice(job.recipe.batch_size, job.device):
         seed_generators(job.device, job.seed)
         return METHODS[job.recipe_name].run(job)
 

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from resnetkit.data.transfer import send
+from resnetkit.gpu.graphs import Replayed
 from resnetkit.training.devices import Precision, autocast
 from resnetkit.training.optimisation import Optimisation
-from resnetkit.training.optimisers import Optimiser
+from resnetkit.training.optimisers import Optimiser, Rate
 
 
 def shrink(images: Tensor, scale: float) -> Tensor:
@@ -23,18 +25,29 @@ def shrink(images: Tensor, scale: float) -> Tensor:
 class Stepper:
     """Takes steps, and keeps their score on the device, so that a step never waits for it."""
 
-    def __init__(self, module: nn.Module, settings: Optimisation, precision: Precision) -> None:
+    def __init__(
+        self, module: nn.Module, settings: Optimisation, precision: Precision, static: bool = False
+    ) -> None:
+        """A `static` module does the same operations in every step, so a GPU can replay them."""
         self.device = next(module.parameters()).device
         self.module, self.settings, self.precision = module, settings, precision
         self.optimiser: Any = Optimiser(module, settings)
         self.optimiser.zero_grad()
         # Small gradients vanish in float16 unless the loss is scaled up.
         self.scaler = torch.amp.GradScaler(self.device.type) if precision == "float16" else None
-        self._scores: list[tuple[Tensor, Tensor, Tensor]] = []
+        self.replayed = Replayed(self.device) if static and self.device.type == "cuda" else None
+        self._scores: list[tuple[Tensor, int]] = []
 
     def step(self, inputs: Tensor, labels: Tensor, lr_scale: float, image_scale: float) -> None:
-        inputs, labels = (tensor.to(self.device, non_blocking=True) for tensor in (inputs, labels))
-        inputs = shrink(inputs, image_scale)
+        inputs, labels = shrink(send(inputs, self.device), image_scale), send(labels, self.device)
+        if self.replayed is None:
+            score = self._learn(inputs, labels, lr_scale)
+        else:  # a plain number would be recorded for good
+            score = self.replayed(self._learn, inputs, labels, torch.full((), lr_scale, device=self.device))
+        self._scores.append((score, len(labels)))
+
+    def _learn(self, inputs: Tensor, labels: Tensor, lr_scale: Rate) -> Tensor:
+        """Update the weights. Returns the mean loss and the number of right answers."""
         with autocast(self.device, self.precision):
             logits = self.module(inputs)
         loss = F.cross_entropy(logits.float(), labels, label_smoothing=self.settings.label_smoothing)
@@ -46,14 +59,13 @@ class Stepper:
             self.scaler.unscale_(self.optimiser)
             self.scaler.step(self.optimiser, lr_scale)
             self.scaler.update()
-        self._scores.append((loss.detach(), logits.detach().argmax(1), labels))
+        return torch.stack([loss.detach(), (logits.argmax(1) == labels).sum(dtype=loss.dtype)])
 
     def take_score(self) -> tuple[float, int, int]:
         """The summed loss, the right answers and the images since the last call. Waits for the device."""
-        scores, self._scores = self._scores, []
-        loss = sum(loss.item() * len(labels) for loss, _, labels in scores)
-        right = sum(int((answers == labels).sum()) for _, answers, labels in scores)
-        return loss, right, sum(len(labels) for _, _, labels in scores)
+        (scores, sizes), self._scores = zip(*self._scores, strict=True), []
+        losses, right = torch.stack(scores).T.tolist()
+        return sum(loss * size for loss, size in zip(losses, sizes, strict=True)), int(sum(right)), sum(sizes)
 
     def scaler_state(self) -> dict[str, Any]:
         return self.scaler.state_dict() if self.scaler else {}

@@ -1,0 +1,1 @@
+"""What only a CUDA GPU needs: PyTorch's switches, CUDA graphs, and layers fused in Triton."""
