@@ -1,62 +1,98 @@
-"""Run the GPU tests, and then time whole recipes on the GPU. Without one, say so and succeed.
+"""Time CIFAR-10 on a CUDA GPU, beside `airbench_gpu.py` in each of its modes. Without a GPU, say so.
 
-    python benchmarks/gpu.py [DATA] [--recipes quick accurate] [--seeds 3]
+    python benchmarks/gpu.py CIFAR-10.npz [--recipes accurate quick] [--seeds 1 2 3] [--modes eager compiled]
 
-"Cold" is the whole process of `resnet train`. "Warm" is the training loop alone, in a process that has
-already trained once, which is how the CIFAR-10 speed records are timed.
+"Cold" is the whole process. "Warm" is a later run in the same process, over the span that the speed records
+time: whitening and training, and then scoring the test images. Scoring between epochs and checkpoints, which
+the peer does not have, are left out of it. Each side runs once beforehand, to fill its compiler's cache.
 """
 
 import argparse
 import json
-import statistics
-import subprocess
-import sys
 import tempfile
 import time
+from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
+from statistics import mean, median
+from unittest import mock
 
 import torch
+from timing import heading, median_seconds, row, timed
 
 import resnetkit as rk
-from resnetkit.support.progress import SILENT
+from resnetkit.support.progress import Progress
+from resnetkit.training import checkpoints, from_scratch
 
-TESTS = Path(__file__).resolve().parents[1] / "tests" / "training" / "test_gpu.py"
-
-
-def cold(data, recipe, seed, device, out):
-    options = ["--recipe", recipe, "--seed", str(seed), "--device", device, "--out", out, "--json"]
-    started = time.perf_counter()
-    printed = subprocess.check_output([sys.executable, "-m", "resnetkit", "train", data, *options])
-    return time.perf_counter() - started, json.loads(printed)["accuracy"]
+PEER = Path(__file__).with_name("airbench_gpu.py")
+MODES = {"eager": (), "autotuned": ("--autotune",), "compiled": ("--autotune", "--compile", "max-autotune")}
 
 
-def warm(data, recipe, seed, device, out):
-    rk.train(data, recipe=recipe, seed=seed, device=device, out=out, progress=SILENT)
-    return json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])["seconds"]
+class Stopwatch(Progress):
+    def __init__(self):
+        self.seconds = Counter()
+
+    @contextmanager
+    def task(self, description, total=None, unit=""):
+        torch.cuda.synchronize()
+        started = time.perf_counter()
+        yield lambda *_: None
+        torch.cuda.synchronize()
+        self.seconds[description] += time.perf_counter() - started
+
+    def on(self, owner, name, description):
+        """A block in which calls of that function are timed."""
+        return mock.patch.object(owner, name, self.task(description)(getattr(owner, name)))
+
+
+def warm_run(data, recipe, seed, out):
+    watch = Stopwatch()
+    with (
+        watch.on(from_scratch, "fit_whitening", "Training"),
+        watch.on(from_scratch, "evaluate", "Aside"),
+        watch.on(checkpoints.Checkpoint, "write", "Aside"),
+    ):
+        run = rk.train(data, recipe=recipe, seed=seed, out=out, progress=watch)
+    training = watch.seconds["Training"] - watch.seconds["Aside"]
+    return {"accuracy": run.accuracy, "training": training, "scoring": watch.seconds["Scoring"]}
+
+
+def ours(data, recipe, seeds, cold_runs):
+    with tempfile.TemporaryDirectory() as folder:
+        warm = [warm_run(data, recipe, seed, Path(folder, f"{n}")) for n, seed in enumerate([0, *seeds])]
+        command = "-m", "resnetkit", "train", data, "--recipe", recipe, "--json", "--out"
+        return warm[1:], [timed(*command, Path(folder, f"cold{n}")) for n in range(cold_runs)]
+
+
+def peer(data, mode, seeds, cold_runs):
+    warm = timed(PEER, data, *MODES[mode], "--seeds", 0, *seeds).result
+    return warm[1:], [timed(PEER, data, *MODES[mode]) for _ in range(cold_runs)]
+
+
+def report(name, warm, cold):
+    accuracy = mean(run["accuracy"] for run in warm)
+    training, scoring = (median(run[part] for run in warm) for part in ("training", "scoring"))
+    times = f"{training:.2f}", f"{training + scoring:.2f}", f"{median_seconds(cold):.1f}" if cold else ""
+    row(name, f"{accuracy:.2%}", *times, json.dumps([round(100 * run["accuracy"], 2) for run in warm]))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", nargs="?", default="cifar10")
-    parser.add_argument("--recipes", nargs="+", default=["quick", "accurate"])
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--device", default="cuda", help="cuda or mps; cpu checks this script")
+    parser.add_argument("data", help="x_train, y_train, x_test and y_test")
+    parser.add_argument("--recipes", nargs="*", default=["accurate", "quick"])
+    parser.add_argument("--modes", nargs="*", choices=MODES, default=list(MODES))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    parser.add_argument("--cold-runs", type=int, default=3)
     args = parser.parse_args()
-    if not torch.get_device_module(args.device).is_available():
-        print(f"Skipped: PyTorch finds no {args.device} device here.")
+    if not torch.cuda.is_available():
+        print("Skipped: PyTorch finds no CUDA GPU here.")
         return
-    subprocess.run([sys.executable, "-m", "pytest", "-q", TESTS], check=True)
-
-    print(torch.cuda.get_device_name() if args.device == "cuda" else args.device)
-    print("| Recipe | Mean accuracy | Cold, median s | Warm, median s |\n| --- | --- | --- | --- |")
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}. Times are medians, in seconds.")
+    heading("Run", "Mean accuracy", "Warm, training", "Warm, with scoring", "Cold", "Each seed")
     for recipe in args.recipes:
-        with tempfile.TemporaryDirectory() as folder:
-            seeds = range(args.seeds + 1)  # the first warms this process up
-            colds = [cold(args.data, recipe, s, args.device, Path(folder, f"cold{s}")) for s in seeds[1:]]
-            warms = [warm(args.data, recipe, s, args.device, Path(folder, f"warm{s}")) for s in seeds][1:]
-        seconds, accuracies = zip(*colds, strict=True)
-        times = f"{statistics.median(seconds):.1f} | {statistics.median(warms):.1f}"
-        print(f"| {recipe} | {statistics.mean(accuracies):.2%} | {times} |")
+        report(f"`{recipe}`", *ours(args.data, recipe, args.seeds, args.cold_runs))
+    for mode in args.modes:
+        report(f"airbench, {mode}", *peer(args.data, mode, args.seeds, args.cold_runs))
 
 
 if __name__ == "__main__":

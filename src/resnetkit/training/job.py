@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from resnetkit.data import Batches, Dataset, Order, Preprocessing, Split
-from resnetkit.gpu.probing import trouble_with_triton
+from resnetkit.gpu.startup import trouble_with_triton
 from resnetkit.inference import Evaluation
 from resnetkit.models import Network
 from resnetkit.support.errors import UserError

@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 
 from resnetkit.data import Augmentation, Dataset, decide_mirror, open_dataset
+from resnetkit.gpu.startup import warming_up
 from resnetkit.models import Architecture, architecture
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
@@ -60,7 +61,8 @@ def plan(
     device = choose_device(typed.get("device", "auto"), notes, world.local_rank)
     if len(set(world.gather(device.type))) > 1:
         raise SharedError("Only some of the processes have a GPU that works. Use --device cpu, or fewer.")
-    name, dataset = read_data(typed["data"] if data is None else data, typed, folder, world, notes)
+    with warming_up(device):
+        name, dataset = read_data(typed["data"] if data is None else data, typed, folder, world, notes)
     method = METHODS[name]
     model = typed.get("model", method.model)
     options = world.share(lambda: settle_model(method, dataset, model, pick(typed, Architecture)))
