@@ -3,6 +3,8 @@ import shutil
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from resnetkit import UserError
 from resnetkit.data import Preprocessing, cache, gallery, open_dataset
@@ -71,6 +73,64 @@ def test_a_cache_that_is_cut_off_deleted_or_not_writable_changes_nothing(folder,
     (tmp_path / "file").touch()
     monkeypatch.setenv("RESNETKIT_CACHE", str(tmp_path / "file"))
     assert assert_right_pictures(folder).digest == dataset.digest
+
+
+def zero_a_part(file, share):
+    content = bytearray(file.read_bytes())
+    start = int(share * (len(content) - 600))
+    content[start : start + 600] = bytes(600)
+    file.write_bytes(content)
+
+
+def contents_of(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+@pytest.mark.parametrize("size", [(96, 72), (24, 24)], ids=["read by row", "read whole"])
+@pytest.mark.parametrize("share", [0, 0.4, 1])
+def test_damaged_entries_are_noticed_and_made_again(tmp_path, size, share):
+    folder, store = class_folders(tmp_path, {"a": 6, "b": 6}, size), cache.Cache().folder
+    digest, sound = assert_right_pictures(folder).digest, contents_of(store)
+    for name in sound:
+        zero_a_part(store / name, share)
+        assert assert_right_pictures(folder).digest == digest
+        assert contents_of(store) == sound
+
+
+@given(st.data())
+def test_a_read_gives_the_rows_that_were_written_or_fails(data):
+    store, rows = cache.Cache(), np.random.default_rng(0).random((5, 3), np.float32)
+    path = store.path(np.arange(5), "rows")
+    store.reserve({path: cache.file_size(5, 12)})
+    store.write(path, rows)
+    content = bytearray(path.read_bytes())
+    place = data.draw(st.integers(0, len(content) - 1))
+    content[place] ^= data.draw(st.integers(1, 255))
+    path.write_bytes(content)
+    for row in range(6):
+        into = np.zeros((1, 3), np.float32)
+        sound = row not in (5, place // cache.file_size(1, 12))
+        assert store.read(path, into, row) == sound and (not sound or (into == rows[row]).all())
+    assert not store.read(path, np.empty_like(rows))
+
+
+def test_entries_in_each_others_place_are_noticed(folder):
+    digest = assert_right_pictures(folder).digest
+    files = sorted(cache.Cache().folder.iterdir(), key=lambda file: file.stat().st_size)
+    for file, content in zip(files, [file.read_bytes() for file in files[1:]], strict=False):
+        file.write_bytes(content)
+    assert assert_right_pictures(folder).digest == digest
+
+
+def test_making_room_deletes_no_file_of_the_users(folder, monkeypatch):
+    monkeypatch.setenv("RESNETKIT_CACHE_GB", "0")
+    store = cache.Cache().folder
+    store.mkdir()
+    for name in ("holiday.jpg", ".thesis.partial", "0123456789abcdef" * 2):
+        (store / name).write_text("mine")
+    before = contents_of(store)
+    assert_right_pictures(folder)
+    assert contents_of(store) == before
 
 
 def test_unreadable_files_are_named_again_from_a_warm_cache(folder):

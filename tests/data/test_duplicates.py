@@ -1,9 +1,11 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy.sparse import coo_array, csgraph
 
-from resnetkit.data import duplicates, open_dataset
+from resnetkit.data import comparing, decode, duplicates, open_dataset
+from resnetkit.data.comparing import are_copies
 from tests.data.making import arrows, class_folders, encoded, photo
 
 
@@ -36,8 +38,6 @@ def test_copies_conflicts_and_leaks(tmp_path):
 
 
 def test_copies_are_found_among_thousands_with_a_linear_number_of_comparisons(monkeypatch):
-    from resnetkit.data import decode
-
     originals = [np.asarray(photo(seed, (32, 32))) for seed in range(3000)]
     saved_again = [
         np.asarray(decode(encoded(photo(seed, (32, 32)), "JPEG", quality=90))) for seed in range(100)
@@ -88,3 +88,48 @@ def test_trashnet_has_its_three_conflicts_and_nothing_else(shared):
     ]
     assert (len(found.leaks), found.duplicates) == (2, [])
     assert [sum(counts.values()) for counts in found.splits.values()] == [1768, 328, 431]
+
+
+def cell(seed, mark=None):
+    """A product under an inspection camera: always the same bars, with grain of its own."""
+    pixels = np.tile(np.linspace(120, 200, 300), (300, 1))
+    pixels[60::90] = 20
+    pixels += np.random.default_rng(seed).normal(0, 1, pixels.shape)
+    if mark:
+        pixels[mark[0] : mark[0] + 25, mark[1] : mark[1] + 2] -= 40
+    return Image.fromarray(pixels.round().astype(np.uint8))
+
+
+def test_a_faint_mark_tells_look_alikes_apart_and_their_copies_are_still_found():
+    cells = [cell(n, (10 + 90 * (n % 3), 20 + 20 * n)) for n in range(12)]
+    again = [encoded(cells[3], "JPEG", quality=60), encoded(cells[8].resize((190, 190)), "JPEG")]
+    dataset = open_dataset((cells + again, [0] * 14))
+    assert len(set(dataset.gallery.look_alikes.groups)) == 1
+    found = sorted([copy.index for copy in group] for group in dataset.findings().duplicates)
+    assert found == [[3, 12], [8, 13]]
+
+
+def test_plain_pictures_with_a_grain_of_their_own_are_not_copies():
+    one, other = map(Image.fromarray, np.random.default_rng(0).integers(112, 128, (2, 96, 96, 3), np.uint8))
+    assert not are_copies(one, other) and are_copies(one, decode(encoded(one, "JPEG", quality=40)))
+
+
+@given(
+    st.integers(0, 99),
+    st.sampled_from(["JPEG", "WEBP"]),
+    st.integers(50, 95),
+    st.floats(0.4, 1.5),
+    st.sampled_from(Image.Resampling),
+)
+def test_pixels_confirm_a_picture_that_was_resized_and_saved_again(seed, kind, quality, scale, method):
+    original = photo(seed, (200, 150))
+    resized = original.resize((round(200 * scale), round(150 * scale)), method)
+    assert are_copies(original, decode(encoded(resized, kind, quality=quality)))
+
+
+def test_look_alikes_cost_a_bounded_number_of_comparisons(monkeypatch):
+    compared = []
+    monkeypatch.setattr(comparing, "are_copies", lambda *pair: bool(compared.append(1)))
+    others = [np.asarray(photo(n, (32, 32))) for n in range(1, 60)]
+    assert open_dataset((np.stack(retaken(0, 200) + others), [0] * 259)).findings().duplicates == []
+    assert 100 <= len(compared) <= 200 * duplicates.TRIES

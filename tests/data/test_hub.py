@@ -12,6 +12,7 @@ from huggingface_hub import constants
 from resnetkit import UserError
 from resnetkit.data import open_dataset
 from resnetkit.data.hub import HubError, Repository
+from resnetkit.data.sources import repositories
 from tests.data.hub_server import STALE_TOKEN, Hub
 from tests.data.making import Notes, encoded, parquet_bytes, photo, pixels_of
 
@@ -222,6 +223,9 @@ def test_any_repository_also_offline_later(hub):
     hub.stop()
     assert_whole(open_dataset("hf:someone/things", progress=(notes := Notes())))
     assert "earlier download" in notes.lines[0]
+    repositories._receipt("someone/things", "").write_text("")  # which is a name of the current folder
+    with pytest.raises(UserError, match="download its files yourself"):
+        open_dataset("hf:someone/things")
 
 
 def test_a_repository_of_class_folders(hub):

@@ -132,7 +132,7 @@ def test_two_threads_get_their_own_answers(classifier):
 def test_the_header_is_the_documented_one(saved):
     with safetensors.safe_open(saved, "pt") as file:
         about = json.loads(file.metadata()["resnetkit"])
-    assert (about["kind"], about["version"]) == ("model file", 1)
+    assert (about["kind"], about["version"]) == ("model file", 2)
     assert json.loads(about["header"])["classes"] == list(CLASSES)
 
 

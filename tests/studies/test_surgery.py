@@ -3,11 +3,14 @@ from copy import deepcopy
 import pytest
 import torch
 import torchvision
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 
 import resnetkit as rk
 from resnetkit.data import Preprocessing
 from resnetkit.inference import Classifier
+from resnetkit.models import architecture
 from resnetkit.studies.paths import PathGradients
 from resnetkit.studies.surgery import swappable
 from tests.studies.networks import KINDS, batch, network
@@ -106,3 +109,82 @@ def test_a_bypass_outlasts_new_blocks_and_has_no_paths():
     assert torch.equal(rk.insert_blocks(model, [2])(IMAGES), model(IMAGES))
     with pytest.raises(rk.UserError, match="head_bypass"):
         PathGradients(model, IMAGES, LABELS)
+
+
+class Doubling(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x):
+        return 2 * self.inner(x)
+
+
+@pytest.mark.parametrize("name", ["resnet14", "resnet-quick"])
+def test_whatever_is_in_a_stages_place_runs_there_in_one_graph(name):
+    model = network(name)
+    first, second, third = model.layer1, model.layer2, model.layer3
+    expected = model.fc(model.pool(third(second(2 * first(model.stem(IMAGES))))))
+    del model.layer1
+    model.layer1, model.spare_layers = Doubling(first), nn.Sequential(nn.Flatten())
+    assert torch.equal(model(IMAGES), expected)
+    assert torch.equal(torch.compile(model, backend="eager", fullgraph=True)(IMAGES), expected)
+
+    deeper = rk.insert_blocks(model, [0])
+    assert len(deeper.blocks()) == len(model.blocks()) + 1 and torch.equal(deeper(IMAGES), expected)
+    with pytest.raises(rk.UserError, match="inside other modules"):
+        PathGradients(model, IMAGES, LABELS)
+
+
+def saved_and_loaded(name, changed, path):
+    design = architecture(name, num_classes=3, **KINDS.get(name, {}))
+    Classifier(changed, design, ("a", "b", "c"), Preprocessing((8, 8))).save(path)
+    return rk.load(path, device="cpu").network
+
+
+@given(st.sampled_from(["resnet14", "resnet50", "preact14", "resnet-quick"]), st.data())
+def test_any_surgery_survives_the_model_file(tmp_path, name, data):
+    model = network(name)
+    for operation in data.draw(st.lists(st.sampled_from([rk.delete_blocks, rk.insert_blocks]), max_size=3)):
+        model = operation(model, data.draw(st.lists(st.integers(0, len(model.blocks()) - 1), max_size=2)))
+    for group in swappable(model)[-1:]:
+        model = rk.swap_blocks(model, *group[-2:])
+    loaded = saved_and_loaded(name, model, tmp_path / "model.safetensors")
+    assert torch.equal(loaded(IMAGES), model(IMAGES))
+
+
+def test_a_deleted_block_survives_a_state_dict_and_an_import_and_is_not_given_to_torchvision(tmp_path):
+    lesioned, fresh = rk.delete_blocks(network("resnet20"), [1]), network("resnet20", seed=1)
+    torch.save(lesioned.state_dict(), tmp_path / "lesioned.pt")
+    fresh.load_state_dict(torch.load(tmp_path / "lesioned.pt"))
+    rk.import_checkpoint(tmp_path / "lesioned.pt", tmp_path / "model.safetensors")
+    for restored in (fresh, rk.load(tmp_path / "model.safetensors", device="cpu").network):
+        assert torch.equal(restored(IMAGES), lesioned(IMAGES))
+    large = Classifier(rk.create("resnet18"), architecture("resnet18"), ("a",) * 1000, Preprocessing((8, 8)))
+    large.network.layer1[0].deleted = True
+    with pytest.raises(rk.UserError, match="deleted block"):
+        rk.export(large, tmp_path / "torchvision.pt")
+
+
+@pytest.mark.parametrize(
+    ("part", "attribute", "value"),
+    [
+        ("", "layer1", Doubling(nn.Identity())),
+        ("", "relu", nn.GELU()),
+        ("", "avgpool", nn.AdaptiveMaxPool2d(1)),
+        ("", "last", nn.Tanh()),
+        ("", "pool", lambda features: features.amax((2, 3))),
+        ("layer1.0", "plain", True),
+        ("layer1.0.bn1", "eps", 0.1),
+        ("conv1", "stride", (2, 2)),
+    ],
+)
+def test_a_change_that_the_file_cannot_hold_is_refused_and_the_advice_works(tmp_path, part, attribute, value):
+    model, twin, path = network("resnet14"), network("resnet14", seed=1), tmp_path / "model.safetensors"
+    for one in (model, twin):
+        setattr(one.get_submodule(part), attribute, value)
+    with pytest.raises(rk.UserError, match="would load as another network"):
+        saved_and_loaded("resnet14", model, path)
+    assert not path.exists()
+    Classifier(model, None, ("a", "b", "c"), Preprocessing((8, 8))).save(path)
+    assert torch.equal(rk.load(path, model=twin).network(IMAGES), model(IMAGES))

@@ -53,7 +53,8 @@ def test_tutorial_is_the_tutorials_loop_on_torchvisions_network(steps, tolerance
     assert records_of(run)[0]["loss"] == pytest.approx(sum(losses).item() / steps, abs=1e-3)
     assert any(note.startswith("Epoch 1, batch 2: mean loss") for note in heard.notes) == (steps == 2)
     assert classifier.calibration is None and classifier.views.count == 1
-    assert {name: len(prints) for name, prints in classifier.fingerprints.items()} == {"train": 8, "test": 6}
+    counts = {name: len(prints) for name, prints in classifier.fingerprints.items()}
+    assert counts == {"train": 8, "test": 6, "copies": 0}
 
 
 def test_tutorials_numbers():

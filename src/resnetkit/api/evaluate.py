@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from resnetkit.api.loading import Model, load
+from resnetkit.api.training_data import new_copies
 from resnetkit.data import open_dataset
 from resnetkit.inference import evaluation as scoring
 from resnetkit.inference.confidence import DEFAULT_THRESHOLDS, Thresholds
@@ -56,22 +57,23 @@ def evaluate(
 ) -> Score:
     """Score `model` on a split of `data`: by default test, then validation, then all of it.
 
-    Exact copies of the model's training pictures are left out and counted, unless `split` is "train".
+    Copies of the model's training pictures are left out and counted, unless `split` is "train".
     """
     progress = progress or ConsoleProgress()
     thresholds = Thresholds(threshold, familiarity)
     classifier = load(model, device=device, progress=progress)
     dataset = open_dataset(data, classifier.preprocessing, progress).with_classes(classifier.classes)
     name, pictures = choose_split(classifier, dataset, split)
+    copies = None if name == "train" else new_copies(classifier, pictures, progress)
     found = scoring.evaluate(
-        classifier, pictures, progress, keep_copies=name == "train", thresholds=thresholds
+        classifier, pictures, progress, keep_copies=name == "train", also_seen=copies, thresholds=thresholds
     )
 
     problems = [
         problem for problem in (*dataset.unreadable, *dataset.left_out) if problem.split == pictures.name
     ]
     left_out = [{"path": problem.path, "error": problem.cause} for problem in problems]
-    used = [prints for key, prints in classifier.fingerprints.items() if key != "test"]
+    used = [prints for key, prints in classifier.fingerprints.items() if key in ("train", "validation")]
     mistakes = sorted(np.flatnonzero(~found.right), key=lambda row: -found.confidence[row])
     names, classes = pictures.names, classifier.classes
     return Score(

@@ -1,6 +1,7 @@
 """`resnet explain`: class activation maps drawn over upright photos."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
@@ -9,10 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from resnetkit.api.loading import Model, load
+from resnetkit.api.training_data import training_path
 from resnetkit.data import Unreadable, decode
 from resnetkit.data.ahead import ahead
+from resnetkit.data.sources.listing import class_name
+from resnetkit.data.walking import MAP_MARK, MAP_SUFFIX, contents
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.confidence import Judge
 from resnetkit.inference.explanation import activation_maps, class_index
@@ -21,7 +26,7 @@ from resnetkit.reports.explanations import Explanation, explanation_page
 from resnetkit.reports.pictures import Box, overlay, shrunk
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError, nothing_read
-from resnetkit.support.files import atomic, refuse_existing, write_text
+from resnetkit.support.files import atomic, refuse_existing, refuse_inside, write_text
 from resnetkit.support.progress import Progress
 from resnetkit.support.threads import thread_quota
 
@@ -61,9 +66,11 @@ def explain(
     """Write each picture's map for the predicted class, or for `label`, and a page that shows them all."""
     progress = progress or ConsoleProgress()
     folder = Path(out)
-    for earlier in (folder / PAGE_NAME, *folder.glob("*.map.png")):
+    for earlier in (folder / PAGE_NAME, *folder.glob(f"*{MAP_SUFFIX}")):
         refuse_existing(earlier, overwrite)
     classifier = load(model, device=device, progress=progress)
+    for data in (training_path(classifier), _class_folders_around(folder, classifier.classes)):
+        refuse_inside(folder, data, "maps")
     chosen = None if label is None else class_index(classifier.classes, label)
     sources, taken = sources_of(inputs), set[str]()
     explained, cards, errors = list[Explained](), list[Explanation](), list[tuple[str, str]]()
@@ -91,6 +98,16 @@ def explain(
     with progress.task("Writing the page"):
         write_text(folder / PAGE_NAME, explanation_page(f"Where the model looked{part}", cards, errors))
     return Explanations(folder / PAGE_NAME, explained, errors)
+
+
+def _class_folders_around(out: Path, classes: Sequence[str]) -> Path | None:
+    """The folder at or above `out` that has a folder for most of these classes."""
+    for folder in (out.resolve(), *out.resolve().parents):
+        with suppress(UserError):  # it is not there yet, or not ours to read
+            names = {class_name(Path(inner).name) for inner in contents(folder)[0]}
+            if 2 * len(names.intersection(classes)) > len(classes):
+                return folder
+    return None
 
 
 class _Mapped(NamedTuple):
@@ -136,8 +153,10 @@ def _draw(mapped: _Mapped) -> tuple[Explained, Explanation]:
     """Write the picture's file, and make its card for the page."""
     result, answer = mapped.result, mapped.result.prediction
     drawn = overlay(mapped.photo, result.map, mapped.box)
+    mark = PngInfo()
+    mark.add_text(*MAP_MARK)
     with atomic(result.file) as file:
-        drawn.save(file, "PNG", compress_level=1)
+        drawn.save(file, "PNG", compress_level=1, pnginfo=mark, icc_profile=None)
     small = shrunk(mapped.photo, PAGE_SIDE), shrunk(drawn, PAGE_SIDE)
     return result, Explanation(
         mapped.name, *small, result.shown, result.probability, answer.top, answer.unsure
@@ -155,9 +174,9 @@ def _peak(heat: np.ndarray, box: Sequence[float], photo: Image.Image) -> tuple[f
 def _file_name(name: str, taken: set[str]) -> str:
     """A name for the picture's map that no other picture of this call has, in any letter case."""
     stem, number = Path(name).stem[:60], 1
-    candidate = f"{stem}.map.png"
+    candidate = f"{stem}{MAP_SUFFIX}"
     while candidate.lower() in taken:
         number += 1
-        candidate = f"{stem}-{number}.map.png"
+        candidate = f"{stem}-{number}{MAP_SUFFIX}"
     taken.add(candidate.lower())
     return candidate

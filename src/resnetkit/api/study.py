@@ -1,7 +1,9 @@
 """`resnet study`: one of the papers' experiments, as a page, figures and numbers."""
 
+import json
 import os
 import time
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -66,6 +68,7 @@ def study(
     started, progress, folder = time.monotonic(), progress or ConsoleProgress(), Path(out)
     settings, models = _understood(name, options)
     _check_folder(folder, data)
+    _refuse_strangers(folder, name)
     keep_torch_to_quota()
     place = choose_device(device, progress)
     given = {role: load(model, device=str(place), progress=progress) for role, model in models.items()}
@@ -109,3 +112,14 @@ def _check_folder(out: Path, data: Any) -> None:
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise UserError(f"Cannot write in {out}: {existing} is not a folder that takes new files.")
     refuse_inside(out, data, "study")
+
+
+def _refuse_strangers(out: Path, name: str) -> None:
+    """A study replaces its own earlier files, and no others that have their names."""
+    record = out / f"{name}.json"
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        if json.loads(record.read_bytes())["study"] == name:
+            return
+    for path in (record, out / f"{name}.html", *out.glob(f"figures/{name}-*.svg")):
+        if path.exists():
+            raise UserError(f"{path} exists, and is not from an earlier study. Choose another --out.")

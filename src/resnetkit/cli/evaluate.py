@@ -42,7 +42,7 @@ def evaluate(
 ) -> None:
     """Score a model on labelled pictures.
 
-    Exact copies of the pictures that it was trained on are left out and counted, unless --split is train.
+    Copies of the pictures that it was trained on are left out and counted, unless --split is train.
 
     Examples:
       resnet evaluate runs/cifar10 cifar10

@@ -1,8 +1,8 @@
 """Decoded pictures on disk, outside the data and bounded in size.
 
 A collection is cut into chunks at places that depend only on the pictures' stamps, and a chunk's files are
-named after those stamps. So files never change, processes need no lock, and a new or edited photo costs
-one chunk. Everything here may fail or vanish at any time: the pictures are then decoded again.
+named after those stamps. So a name stands for one content, processes need no lock, and a new or edited photo
+costs one chunk. Everything here may fail, rot or vanish at any time: the pictures are then decoded again.
 """
 
 import math
@@ -12,14 +12,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import xxhash
 
 from resnetkit.support.errors import UserError
-from resnetkit.support.files import atomic, cache_folder
+from resnetkit.support.files import atomic, cache_folder, is_partial
 
-FORMAT = 1
+FORMAT = 2
+SUFFIX = ".resnetkit"  # the folder may hold other people's files too
+CHECKSUM_BYTES = 8
 DEFAULT_GIGABYTES = 20
 
 
@@ -41,8 +44,12 @@ def size_limit() -> int:
     raise UserError(f"RESNETKIT_CACHE_GB is a number of gigabytes, not {text!r}.")
 
 
+def file_size(rows: int, row_bytes: int) -> int:
+    return rows * (row_bytes + CHECKSUM_BYTES)
+
+
 class Cache:
-    """Files of raw array rows. Only those for which room was reserved are written."""
+    """Files of array rows, each row with its checksum. Only files for which room was reserved are written."""
 
     def __init__(self) -> None:
         self.folder = cache_folder() / "pictures"
@@ -50,7 +57,8 @@ class Cache:
 
     def path(self, stamps: np.ndarray, kind: object) -> Path:
         """The file for one `kind` of result of the pictures with these stamps."""
-        return self.folder / xxhash.xxh3_128_hexdigest(ascii((FORMAT, kind)).encode() + stamps.tobytes())
+        name = xxhash.xxh3_128_hexdigest(ascii((FORMAT, kind)).encode() + stamps.tobytes())
+        return self.folder / f"{name}{SUFFIX}"
 
     def reserve(self, sizes: Mapping[Path, int]) -> None:
         """Make room for as many of these files as fit, at the cost of those that were used longest ago."""
@@ -81,19 +89,49 @@ class Cache:
 
     def write(self, path: Path, rows: np.ndarray) -> None:
         if self.accepts(path):
-            with suppress(UserError), atomic(path) as partial:
-                partial.write_bytes(rows.data)
+            with suppress(UserError), atomic(path) as partial, partial.open("wb") as file:
+                _write_rows(file, path, rows, 0)
 
-    def read(self, path: Path, into: np.ndarray, offset: int = 0) -> bool:
-        """Fill `into` from the file, and say whether that worked."""
+    def read(self, path: Path, into: np.ndarray, first: int = 0) -> bool:
+        """Fill `into` with the rows from `first` on, and say whether they are all there and undamaged."""
+        rows, seed = _as_bytes(into), _seed(path)
         with suppress(OSError), path.open("rb") as file:
-            file.seek(offset)
-            return file.readinto(into.data) == into.nbytes
+            file.seek(file_size(first, rows.shape[1]))
+            return all(
+                file.readinto(row.data) == len(row)
+                and file.read(CHECKSUM_BYTES) == _checksum(row, seed + place)
+                for place, row in enumerate(rows, first)
+            )
         return False
+
+    def mend(self, path: Path, rows: np.ndarray, first: int) -> None:
+        """Put right the rows from `first` on, if the file is still there."""
+        with suppress(OSError), path.open("r+b") as file:
+            file.seek(file_size(first, rows[0].nbytes))
+            _write_rows(file, path, rows, first)
 
     def _files(self) -> dict[Path, os.stat_result]:
         files = {}
         for path in self.folder.iterdir():
-            with suppress(FileNotFoundError):
-                files[path] = path.stat()
+            if path.suffix == SUFFIX or is_partial(path):
+                with suppress(FileNotFoundError):
+                    files[path] = path.stat()
         return files
+
+
+def _as_bytes(rows: np.ndarray) -> np.ndarray:
+    return rows.reshape(len(rows), -1, copy=False).view(np.uint8)
+
+
+def _write_rows(file: BinaryIO, path: Path, rows: np.ndarray, first: int) -> None:
+    for seed, row in enumerate(_as_bytes(np.ascontiguousarray(rows)), _seed(path) + first):
+        file.writelines((row.data, _checksum(row, seed)))
+
+
+def _seed(path: Path) -> int:
+    """Of a file's first checksum; the others count on. So a sound row in the wrong place fails too."""
+    return xxhash.xxh32_intdigest(path.name.encode()) << 32
+
+
+def _checksum(row: np.ndarray, seed: int) -> bytes:
+    return xxhash.xxh3_64_digest(row.data, seed)

@@ -4,18 +4,21 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xxhash
 from PIL import Image
 
 from resnetkit.data.decoding import decode
+from resnetkit.data.duplicates import LookAlikes
 from resnetkit.data.findings import Findings, Problem, examine
 from resnetkit.data.gallery import Gallery
 from resnetkit.data.holdout import hold_out, lots
 from resnetkit.data.pictures import Pictures
 from resnetkit.data.preprocessing import USUAL_DETAIL, Preprocessing, is_small
 from resnetkit.data.sources.listing import SPLITS, VALIDATION, class_name, corrected, loose_name
+from resnetkit.data.survey import joined
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.text import counted, some
@@ -64,12 +67,39 @@ class Split:
         return self.subset(np.sort(order[np.argsort(rank, kind="stable")[:count]]))
 
     def lots(self) -> np.ndarray:
-        """A random uint64 for each picture, shared by those that must stay together: copies and groups."""
+        """A random uint64 for each picture, shared by those that stay together: look-alikes and groups."""
         dataset = self.dataset
         area = dataset.gallery.sizes[self.rows].prod(axis=1)
         seniority = np.lexsort((self.fingerprints, np.array([len(name) for name in self.names]), -area))
         groups = [dataset.groups[row] for row in self.rows.tolist()] if dataset.groups else []
-        return lots(self.fingerprints, seniority, dataset.gallery.copies[self.rows], groups)
+        return lots(self.fingerprints, seniority, dataset.gallery.look_alikes.groups[self.rows], groups)
+
+    def copies_of(self, fingerprints: np.ndarray) -> np.ndarray:
+        """A mask of the pictures with these fingerprints, and of copies of any in the data that has one."""
+        gallery, exact = self.dataset.gallery, np.isin(self.fingerprints, fingerprints)
+        originals = np.flatnonzero(np.isin(gallery.fingerprints, fingerprints))
+        if exact.all() or not len(originals):
+            return exact
+        rows = np.concatenate([self.rows, originals])
+        numbers = gallery.copies(rows, np.isin(rows, originals))
+        return np.isin(numbers[: len(self)], numbers[len(self) :])
+
+    def copies_from(self, other: Split, progress: Progress = SILENT) -> np.ndarray:
+        """A mask of the pictures that are copies of those of `other`, which is of another data set."""
+        ours, theirs = self.dataset.gallery, other.dataset.gallery
+        places = np.concatenate([self.rows, other.rows])
+
+        def source_of(row: int) -> Any:
+            return (ours if row < len(self) else theirs).images[int(places[row])]
+
+        with progress.task("Looking for copies"):
+            survey = joined(ours.take_survey()[self.rows], theirs.take_survey()[other.rows])
+            names = [np.array(split.dataset.classes)[split.labels] for split in (self, other)]
+            labels = np.unique(np.concatenate(names), return_inverse=True)[1]
+            look_alikes = LookAlikes(survey, labels, source_of)
+        rows = np.arange(len(survey))
+        numbers = look_alikes.copies(rows, rows < len(self), progress)
+        return np.isin(numbers[: len(self)], numbers[len(self) :])
 
     def pictures(self, preprocessing: Preprocessing, progress: Progress = SILENT) -> Pictures:
         return self.dataset.gallery.pictures(preprocessing, progress).subset(self.rows)
@@ -183,7 +213,7 @@ class Dataset:
             rows = _contradictions(dataset.train)
             dataset = dataset._without(rows, ["the same picture has another label too"] * len(rows))
         _note_problems(progress, dataset.left_out)
-        found = dataset.findings()
+        found = examine(dataset, faults_only=True)
         for note in found.notes:
             progress.note(note)
         for groups, where in ((found.leaks, "in more than one split"), (found.conflicts, "under two labels")):

@@ -1,30 +1,93 @@
 """Finds the same picture twice, also resized or saved again, in time near linear in their number.
 
 Random projections give each sketch a code in which copies differ by few bits. Sorting by several parts
-of the code brings copies next to each other, and only such neighbours are compared.
+of the code brings copies next to each other, and only such neighbours' sketches are compared. That gives
+look-alikes, and their pixels say which of them are copies.
 """
+
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
 
 import numpy as np
 
+from resnetkit.data.ahead import ahead
+from resnetkit.data.decoding import decode
+from resnetkit.data.preprocessing import USUAL_DETAIL
 from resnetkit.data.survey import area_weights
+from resnetkit.support.progress import Progress
+from resnetkit.support.threads import thread_quota
 
 CODE_WORDS = 8  # of 32 bits; each leads one sorting
 NEIGHBOURS = 6
 MAX_CODE_DISTANCE = 32
 SCENE_PICTURES, SCENE_SHARE = 32, 0.9  # of a class
 BLOCK = 2048
+TRIES = 3  # a picture that differs from this many of its nearest look-alikes is compared with no more
 
 
-def copy_groups(survey: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """For each of the survey's `rows`, a number that it shares with its copies and with nothing else."""
-    _, first, exact = np.unique(survey["fingerprint"][rows], return_index=True, return_inverse=True)
-    distinct = rows[first]
-    pairs = _candidates(_codes(survey["grey"], distinct))
-    blocks = np.array_split(pairs, len(pairs) // BLOCK + 1)
-    same = np.concatenate([_look_the_same(survey, *distinct[block].T) for block in blocks])
-    groups = components(len(distinct), pairs[same])
-    scenes = _fixed_scenes(groups, labels[distinct])
-    return np.where(np.isin(groups, scenes), np.arange(len(groups)), groups)[exact]
+class LookAlikes:
+    """`groups` has a number for each row of a survey, which it shares with the pictures that look the same.
+
+    `source_of` gives a row's picture as `decode` takes it.
+    """
+
+    def __init__(self, survey: np.ndarray, labels: np.ndarray, source_of: Callable[[int], Any]) -> None:
+        _, first, exact = np.unique(survey["fingerprint"], return_index=True, return_inverse=True)
+        distinct = first[survey["size"][first, 0] > 0]
+        pairs = distinct[_candidates(_codes(survey["grey"], distinct))]
+        blocks = np.array_split(pairs, len(pairs) // BLOCK + 1)
+        pairs = pairs[np.concatenate([_look_the_same(survey, *block.T) for block in blocks])]
+        chains = components(len(survey), pairs)
+        pairs = pairs[~np.isin(chains[pairs[:, 0]], _fixed_scenes(chains[distinct], labels[distinct]))]
+        self._exact, self._source_of = first[exact], source_of
+        self.groups = components(len(first), exact[pairs])[exact]
+        self._pairs = _nearest_first(survey["grey"], pairs)
+        self._verdicts: dict[tuple[int, int], bool] = {}
+
+    def copies(self, rows: np.ndarray, kinds: np.ndarray, progress: Progress) -> np.ndarray:
+        """For each of `rows`, a number that it shares with its copies and with nothing else.
+
+        To save decoding, a group whose `rows` are all of one kind is searched for exact copies only.
+        """
+        groups = self.groups[rows]
+        _, first, inverse = np.unique(groups, return_index=True, return_inverse=True)
+        mixed = groups[kinds != kinds[first][inverse]]
+        pairs = self._pairs[np.isin(self.groups[self._pairs[:, 0]], mixed)]
+        roots, failures = np.arange(len(self.groups)), np.zeros(len(self.groups), int)
+        while len(pairs):  # in each round, every set of copies tries its nearest look-alike
+            tried = np.unique(np.unique(roots[pairs], return_index=True)[1] // 2)
+            with progress.task("Comparing look-alikes", len(tried), "pairs") as advance:
+                same = self._compare(pairs[tried], advance)
+            roots = components(len(roots), roots[pairs[tried[same]]])[roots]
+            np.add.at(failures, pairs[tried[~same]], 1)
+            pairs = np.delete(pairs, tried, axis=0)
+            pairs = pairs[(roots[pairs[:, 0]] != roots[pairs[:, 1]]) & (failures[pairs] < TRIES).all(axis=1)]
+        return roots[self._exact[rows]]
+
+    def _compare(self, pairs: np.ndarray, advance: Callable[[int], None]) -> np.ndarray:
+        from resnetkit.data.comparing import are_copies  # SciPy takes a while to load
+
+        def verdict(pair: tuple[int, int]) -> bool:
+            if pair not in self._verdicts:
+                images = [decode(self._source_of(row), USUAL_DETAIL) for row in pair]
+                self._verdicts[pair] = are_copies(*images)
+            return self._verdicts[pair]
+
+        same = np.zeros(len(pairs), bool)
+        with closing(ahead(verdict, map(tuple, pairs.tolist()), thread_quota())) as verdicts:
+            for place, found in enumerate(verdicts):
+                same[place] = found
+                advance(1)
+        return same
+
+
+def _nearest_first(sketches: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    distances = [
+        np.abs(sketches[block[:, 0]].astype(np.int16) - sketches[block[:, 1]]).sum(axis=(1, 2))
+        for block in np.array_split(pairs, len(pairs) // BLOCK + 1)
+    ]
+    return pairs[np.argsort(np.concatenate(distances), kind="stable")]
 
 
 def _fixed_scenes(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -51,12 +51,13 @@ class Findings:
     notes: list[str]
 
 
-def examine(dataset: Dataset) -> Findings:
+def examine(dataset: Dataset, faults_only: bool = False) -> Findings:
+    """With `faults_only`, no picture is decoded for the sake of `duplicates`, which may then lack some."""
     splits = {
         name: dict(zip(dataset.classes, split.counts().tolist(), strict=True))
         for name, split in dataset.splits.items()
     }
-    groups = _copies(dataset)
+    groups = _copies(dataset, faults_only)
     return Findings(
         name=dataset.name,
         classes={name: sum(counts[name] for counts in splits.values()) for name in dataset.classes},
@@ -78,9 +79,10 @@ def _leaks(group: list[Copy]) -> bool:
     return len({copy.split for copy in group}) > 1
 
 
-def _copies(dataset: Dataset) -> list[list[Copy]]:
+def _copies(dataset: Dataset, faults_only: bool) -> list[list[Copy]]:
     rows = dataset.rows
-    numbers = dataset.gallery.copies[rows]
+    kinds = dataset.labels[rows] * len(SPLITS) + dataset.sides[rows] if faults_only else rows
+    numbers = dataset.gallery.copies(rows, kinds)
     _, same, repeats = np.unique(dataset.gallery.fingerprints[rows], return_inverse=True, return_counts=True)
     groups: dict[int, list[Copy]] = {}
     for place in np.flatnonzero(np.bincount(numbers)[numbers] > 1):

@@ -12,9 +12,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from resnetkit.data.ahead import ahead
-from resnetkit.data.cache import Cache, cut
+from resnetkit.data.cache import Cache, cut, file_size
 from resnetkit.data.decoding import Unreadable, decode_with_size
-from resnetkit.data.duplicates import copy_groups
+from resnetkit.data.duplicates import LookAlikes
 from resnetkit.data.images import ArrayImages, Images
 from resnetkit.data.pictures import Pictures
 from resnetkit.data.preprocessing import USUAL_DETAIL, Preprocessing
@@ -38,7 +38,7 @@ class Gallery:
         self, listing: Listing, small: bool, preprocessing: Preprocessing | None, progress: Progress = SILENT
     ) -> None:
         self.images = images = listing.images
-        self.small, self._labels, self._progress = small, listing.labels, progress
+        self.small, self.labels, self._progress = small, listing.labels, progress
         self.causes: dict[int, str] = {}
         self._pictures: dict[object, Pictures] = {}
         self._survey: np.ndarray | None = None
@@ -56,16 +56,20 @@ class Gallery:
             self._pictures[preprocessing.geometry] = first.pictures()
 
     @cached_property
-    def copies(self) -> np.ndarray:
-        """A number that each picture shares with its copies. Scoring never asks for it."""
+    def look_alikes(self) -> LookAlikes:
         with self._progress.task("Looking for copies"):
-            survey, self._survey = self._survey, None
-            if survey is None:
-                assert isinstance(self.images, ArrayImages)
-                survey = survey_pixels(self.images.pixels, survey_type(self.small))
-            copies, readable = np.full(len(survey), -1), np.flatnonzero(self.sizes[:, 0])
-            copies[readable] = copy_groups(survey, readable, self._labels)
-            return copies
+            return LookAlikes(self.take_survey(), self.labels, self.images.__getitem__)
+
+    def copies(self, rows: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+        """See `LookAlikes.copies`."""
+        return self.look_alikes.copies(rows, kinds, self._progress)
+
+    def take_survey(self) -> np.ndarray:
+        """A row for each picture. It is large, so it is not kept: a second call reads it again."""
+        if isinstance(self.images, ArrayImages):
+            return survey_pixels(self.images.pixels, survey_type(self.small))
+        survey, self._survey = self._survey, None
+        return Pass(self.images, self.small, None, self._progress).survey if survey is None else survey
 
     def pictures(self, preprocessing: Preprocessing, progress: Progress = SILENT) -> Pictures:
         if isinstance(self.images, ArrayImages) and _is_kept_as_it_is(self.images.pixels, preprocessing):
@@ -124,10 +128,9 @@ class Pass:
             for rows in cut(stamps, SMALL_CHUNK if self.small else PHOTO_CHUNK)
         ]
         if self.preprocessing:
-            sizes = {chunk.survey: len(chunk.rows) * self.survey.itemsize for chunk in chunks}
-            self.cache.reserve(
-                sizes | {chunk.pictures: len(chunk.rows) * self.picture_bytes for chunk in chunks}
-            )
+            sizes = {chunk.survey: file_size(len(chunk.rows), self.survey.itemsize) for chunk in chunks}
+            sizes |= {chunk.pictures: file_size(len(chunk.rows), self.picture_bytes) for chunk in chunks}
+            self.cache.reserve(sizes)
         return chunks
 
     def _recall(self, chunk: Chunk) -> bool:
@@ -141,7 +144,7 @@ class Pass:
                 return False
         if self.memory is not None:
             return self.cache.read(chunk.pictures, self.memory[rows])
-        size = len(chunk.rows) * self.picture_bytes
+        size = file_size(len(chunk.rows), self.picture_bytes)
         return not self.cache.accepts(chunk.pictures) or self.cache.holds(chunk.pictures, size)
 
     def _decode(self, chunks: list[Chunk], progress: Progress) -> Iterator[tuple[Chunk, np.ndarray]]:
@@ -198,7 +201,7 @@ class Pass:
 
 
 class Stored:
-    """Reads pictures from the cache, or from their source where the cache has no room or has lost them."""
+    """Reads pictures from the cache, or from their source where it has no sound copy of them."""
 
     def __init__(self, images: Images, preprocessing: Preprocessing, chunks: list[Chunk]) -> None:
         self.images, self.preprocessing, self.chunks = images, preprocessing, chunks
@@ -210,8 +213,9 @@ class Stored:
         places = np.searchsorted(self.starts, rows, side="right") - 1
         for picture, row, place in zip(pictures, rows.tolist(), places.tolist(), strict=True):
             chunk = self.chunks[place]
-            if not self.cache.read(chunk.pictures, picture, (row - chunk.rows.start) * picture.nbytes):
+            if not self.cache.read(chunk.pictures, picture[None], row - chunk.rows.start):
                 picture[:] = self.preprocessing.load(self.images[row])
+                self.cache.mend(chunk.pictures, picture[None], row - chunk.rows.start)
         return pictures
 
 

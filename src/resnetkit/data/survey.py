@@ -55,3 +55,18 @@ def _across(width: int, side: int) -> np.ndarray:
     grey = np.kron(area_weights(width, side), LUMA)
     colour = np.kron(area_weights(width, COLOUR_SIDE), np.eye(3, dtype=np.float32))
     return np.ascontiguousarray(np.vstack([grey, colour]).T)
+
+
+def joined(*surveys: np.ndarray) -> np.ndarray:
+    """The surveys as one, with the coarsest of their sketches."""
+    row_type = min((survey.dtype for survey in surveys), key=lambda row_type: row_type.itemsize)
+    parts = []
+    for survey in surveys:
+        if survey.dtype != row_type:
+            fine, survey = survey, np.empty(len(survey), row_type)
+            for name in ("fingerprint", "size", "colour"):
+                survey[name] = fine[name]
+            weights = area_weights(fine["grey"].shape[1], row_type["grey"].shape[0])
+            survey["grey"] = weights @ fine["grey"] @ weights.T + 0.5
+        parts.append(survey)
+    return np.concatenate(parts)

@@ -12,6 +12,8 @@ SUFFIXES = (
     *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".jp2"),
 )
 CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+# The heat maps that we draw have this in their name, and this as a PNG text chunk before their pixels.
+MAP_SUFFIX, MAP_MARK = ".map.png", ("Software", "resnetkit explain")
 
 
 def natural(text: str) -> tuple[list[str], str]:
@@ -48,14 +50,18 @@ def all_files(folder: str | Path, above: tuple[Path, ...] = ()) -> list[str]:
 
 
 def is_picture(path: str) -> bool:
-    """By its extension, or else by its first bytes."""
-    if path.lower().endswith(SUFFIXES):
-        return True
+    """By its extension, or else by its first bytes. Our own heat maps are never data, wherever they lie."""
+    if path.endswith(MAP_SUFFIX):
+        return "\0".join(MAP_MARK).encode() not in _first_bytes(path)
+    return path.lower().endswith(SUFFIXES) or SIGNATURE.match(_first_bytes(path)) is not None
+
+
+def _first_bytes(path: str) -> bytes:
     try:
         with Path(path).open("rb") as file:
-            return SIGNATURE.match(file.read(16)) is not None
+            return file.read(128)
     except OSError:
-        return False
+        return b""
 
 
 def image_files(folder: str | Path) -> list[Path]:

@@ -20,6 +20,7 @@ from resnetkit.inference.scoring import Scorer, device_of
 from resnetkit.inference.views import Views
 from resnetkit.inference.weights import fit, network_with
 from resnetkit.models import Architecture
+from resnetkit.models.describing import Changed, described
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
 
@@ -27,6 +28,7 @@ from resnetkit.support.progress import SILENT, Progress
 _REFERENCES = "calibration/references"
 _LIKENESSES = "calibration/likenesses"
 _FINGERPRINTS = "fingerprints/"
+COPIES = "copies"  # beside the splits' fingerprints: those of held-out copies of training pictures
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,7 @@ class Classifier:
     views: Views = field(default_factory=Views)
     calibration: Calibration | None = field(default=None, repr=False)
     fingerprints: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)  # uint64, by split
+    file: Path | None = field(default=None, repr=False)  # that it was read from
 
     def __post_init__(self) -> None:
         if type(self.network).__module__.startswith("resnetkit.acceleration"):  # importing that takes a while
@@ -90,14 +93,22 @@ class Classifier:
                     yield from predictions(batch, judge, self.classes, top)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model file, whole or not at all."""
+        """Write the model file, whole or not at all. A network that it could not restore is refused."""
+        try:
+            architecture = self.architecture and described(self.network, self.architecture)
+        except Changed as error:
+            raise UserError(
+                f"Cannot save {path}: {error}, so the file would load as another network.\n"
+                "Save dataclasses.replace(classifier, architecture=None), "
+                "and load that with resnetkit.load(path, model=your_module)."
+            ) from error
         tensors = dict(self.network.state_dict())
         for split, fingerprints in self.fingerprints.items():
             tensors[_FINGERPRINTS + split] = torch.tensor(np.asarray(fingerprints, np.uint64).view(np.int64))
         if self.calibration:
             tensors |= {_REFERENCES: self.calibration.references, _LIKENESSES: self.calibration.likenesses}
         description = model_file.Description(
-            self.architecture,
+            architecture,
             type(self.network).__name__,
             tuple(self.classes),
             self.preprocessing,
@@ -120,6 +131,10 @@ class Classifier:
             calibration = Calibration(said.temperature, tensors.pop(_REFERENCES), tensors.pop(_LIKENESSES))
         if model is not None:
             model.load_state_dict(fit(model, tensors, f"{path} does not fit this {type(model).__name__}"))
+            try:
+                said = replace(said, architecture=said.architecture and described(model, said.architecture))
+            except Changed:
+                said = replace(said, architecture=None)
         elif said.architecture is not None:
             model = network_with(said.architecture, tensors, str(path))
         else:
@@ -128,4 +143,4 @@ class Classifier:
                 "Load it in Python: resnetkit.load(path, model=your_module)"
             )
         parts = (said.architecture, said.classes, said.preprocessing, said.views, calibration, fingerprints)
-        return cls(model.eval(), *parts)
+        return cls(model.eval(), *parts, path.absolute())

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from resnetkit.data import Split
-from resnetkit.inference.classifier import Classifier
+from resnetkit.inference.classifier import COPIES, Classifier
 from resnetkit.inference.confidence import DEFAULT_THRESHOLDS, Judge, Thresholds, Verdict
 from resnetkit.inference.scoring import Scores
 from resnetkit.support.errors import UserError
@@ -49,7 +49,7 @@ class Evaluation:
     split: str
     classes: tuple[str, ...]
     calibrated: bool
-    training_copies: int  # pictures left out because the model was trained on them
+    training_copies: int  # pictures left out because the model was trained on them, or on their originals
     indices: np.ndarray  # places in the split
     labels: np.ndarray
     predicted: np.ndarray
@@ -126,16 +126,20 @@ def evaluate(
     progress: Progress = SILENT,
     *,
     keep_copies: bool = False,
+    also_seen: np.ndarray | None = None,
     thresholds: Thresholds = DEFAULT_THRESHOLDS,
 ) -> Evaluation:
     """Score `split`, whose labels count the classifier's classes.
 
-    Exact copies of the pictures that the classifier was trained on are left out, unless `keep_copies`.
+    Copies of the pictures that the classifier was trained on are left out, unless `keep_copies`.
+    So are those at the places `also_seen`.
     """
     indices = np.arange(len(split)) if keep_copies else unseen(classifier, split)
+    indices = indices if also_seen is None else np.setdiff1d(indices, also_seen)
     if not len(indices):
         raise UserError(
-            f"The model was trained on all {len(split):,} of these pictures, so their score says little.\n"
+            f"The model was trained on all {len(split):,} of these pictures, or on copies of them, "
+            "so their score says little.\n"
             "Give pictures that it has not seen, or ask for this score with --split train."
         )
     judge = Judge(classifier.calibration, thresholds)
@@ -145,9 +149,24 @@ def evaluate(
 
 
 def unseen(classifier: Classifier, split: Split) -> np.ndarray:
-    """The places in `split` of the pictures that the classifier was not trained on."""
-    trained = classifier.fingerprints.get("train", np.empty(0, np.uint64))
-    return np.flatnonzero(~np.isin(split.fingerprints, trained))
+    """The places in `split` of the pictures that are neither training pictures nor copies of them."""
+    seen = _seen(classifier)
+    if unsettled(classifier, split).any():
+        return np.flatnonzero(~split.copies_of(seen))
+    return np.flatnonzero(~np.isin(split.fingerprints, seen))
+
+
+def _seen(classifier: Classifier) -> np.ndarray:
+    """Of the training pictures, and of the copies of them that are known."""
+    none = np.empty(0, np.uint64)
+    return np.concatenate([classifier.fingerprints.get(name, none) for name in ("train", COPIES)])
+
+
+def unsettled(classifier: Classifier, split: Split) -> np.ndarray:
+    """A mask of the pictures of which the model does not record whether they are copies."""
+    if COPIES not in classifier.fingerprints:
+        return ~np.isin(split.fingerprints, _seen(classifier))
+    return ~np.isin(split.fingerprints, np.concatenate(list(classifier.fingerprints.values())))
 
 
 def score_split(

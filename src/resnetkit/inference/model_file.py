@@ -16,7 +16,7 @@ from resnetkit.support.plain import plain
 from resnetkit.support.tensor_files import ForeignFile, read_tensors, write_tensors
 from resnetkit.support.validation import validated
 
-KIND, FORMAT = "model file", 1
+KIND, FORMAT = "model file", 2
 FILE_NAME = "model.safetensors"
 _PYTORCH_SUFFIXES = (".pt", ".pth", ".th", ".bin", ".ckpt", ".tar")
 

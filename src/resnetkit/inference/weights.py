@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from resnetkit.models import Architecture, Network, assemble
+from resnetkit.models import Architecture, Block, Network, assemble
 from resnetkit.support.errors import UserError
 
 NAMED = 4  # tensors of each kind of misfit that an error names; it counts the rest
@@ -23,6 +23,9 @@ def network_with(architecture: Architecture, tensors: Mapping[str, Tensor], sour
 def fit(network: nn.Module, tensors: Mapping[str, Tensor], complaint: str) -> dict[str, Tensor]:
     """`tensors` as a whole state dict for `network`, or an error that names those that do not fit."""
     wanted = network.state_dict()
+    flags = {f"{name}.deleted" for name, module in network.named_modules() if isinstance(module, Block)}
+    wanted = {name: tensor for name, tensor in wanted.items() if name not in flags}
+    wanted |= {name: torch.tensor(1) for name in tensors if name in flags}
     # Older PyTorch did not save this count, and no answer depends on it.
     counters = {name: torch.tensor(0) for name in wanted if name.endswith("num_batches_tracked")}
     given = {**counters, **tensors}

@@ -5,7 +5,9 @@ and the shortcut carries both the signal and the gradient past it.
 """
 
 from collections.abc import Callable
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 Norm = Callable[[int], nn.Module]
@@ -55,6 +57,16 @@ class Block(nn.Module):
         if self.drop is not None:
             out = self.drop(out)
         return self.leave(out + self.shortcut(x))
+
+    # A deleted block says so in the state dict. Any other has torchvision's keys and no more.
+    def _save_to_state_dict(self, destination: dict[str, Tensor], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self.deleted:
+            destination[f"{prefix}deleted"] = torch.tensor(1)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        self.deleted = bool(state_dict.pop(f"{prefix}deleted", self.deleted))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
 class ResidualBlock(Block):

@@ -30,9 +30,11 @@ class Network(nn.Module):
         """What follows the last stage, before the pool."""
         return x
 
-    def layers(self) -> list[nn.Sequential]:
-        """The stages `layer1`, `layer2` and so on."""
-        return [m for name, m in self.named_children() if isinstance(m, nn.Sequential) and "layer" in name]
+    def layers(self) -> list[nn.Module]:
+        """The stages: whatever modules are called `layer1`, `layer2` and so on, in that order."""
+        numbers = [int(name[5:]) for name in self._modules if name[:5] == "layer" and name[5:].isdigit()]
+        stages = [self._modules[f"layer{number}"] for number in sorted(numbers)]
+        return [stage for stage in stages if stage is not None]
 
     def blocks(self) -> list[Block]:
         """Every residual block, from the input to the output."""

@@ -53,7 +53,8 @@ def summarise(architecture: Architecture, image_size: int | None = None) -> Summ
     layers = list(zip(network.layers(), architecture.layers, strict=True))
     parts: list[tuple[str, Callable[[Tensor], Tensor], int]] = [("stem", network.stem, 0)]
     parts += [(f"layer{number}", layer, blocks) for number, (layer, blocks) in enumerate(layers, start=1)]
-    times = {module: 1 + max(blocks - BUILT, 0) for layer, blocks in layers for module in layer[-1].modules()}
+    last_units = [([*layer.children()][-1], blocks) for layer, blocks in layers]
+    times = {module: 1 + max(blocks - BUILT, 0) for unit, blocks in last_units for module in unit.modules()}
     ran: list[tuple[int, int]] = []  # the parameters and multiply-adds of each layer that has run
 
     def count(layer: nn.Module, _: object, output: Tensor) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import torch
 import xxhash
 from pydantic import TypeAdapter, ValidationError
@@ -154,7 +153,7 @@ class Nursery:
 def _held_out(dataset: Dataset, training: Sample) -> Split:
     """The test split, or else the validation split, without copies of the pictures to train on."""
     split = dataset.splits.get("test") or dataset.splits.get("validation")
-    if not split or not (split := split.subset(~np.isin(split.fingerprints, training.fingerprints))):
+    if not split or not (split := split.subset(~split.copies_of(training.fingerprints))):
         raise UserError(f"{dataset.name} has no pictures to test on besides those to train on.")
     return split
 

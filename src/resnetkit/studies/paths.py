@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from resnetkit.inference.scoring import device_of
@@ -42,11 +42,16 @@ class PathGradients:
             raise UserError(
                 "This model has a way round its last stage (head_bypass), which is no block's path."
             )
+        units: list[nn.Module] = []
+        for stage in network.layers():
+            units += list(stage) if type(stage) is nn.Sequential else [stage]
+        if [unit for unit in units if isinstance(unit, Block)] != network.blocks():
+            raise UserError("Some blocks of this model lie inside other modules, so its paths are unknown.")
         self.blocks = 0
         # From the input to the output: each step's block, if it is a fork, and its way or ways back.
         self._steps: list[tuple[int | None, Backward, Backward]] = []
         x = self._straight(network.stem, images)
-        for unit in (unit for stage in network.layers() for unit in stage):
+        for unit in units:
             x = self._block(unit, x) if isinstance(unit, Block) else self._straight(unit, x)
         loss, back = _recorded(
             lambda x: F.cross_entropy(network.fc(network.pool(network.finish(x))), labels), x

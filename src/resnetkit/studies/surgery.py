@@ -5,13 +5,13 @@ Blocks are numbered from 0, from the input to the output, as `network.blocks()` 
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
+from string import digits
 from typing import Any
 
 from torch import nn
 
 from resnetkit.inference import Classifier
 from resnetkit.models import Block, Bottleneck, Network, zero_branch
-from resnetkit.models.resnet import BypassedStage
 from resnetkit.support.errors import UserError
 
 AnyModel = nn.Module | Classifier
@@ -85,13 +85,18 @@ def insert_blocks(model: AnyModel, after: Iterable[int]) -> Network:
     """
     network = deepcopy(checked(model))
     hosts = [_block(network, number) for number in after]
-    for name, stage in list(network.named_children()):
-        if any(unit in hosts for unit in stage.children()):
-            deeper = BypassedStage() if isinstance(stage, BypassedStage) else nn.Sequential()
-            for unit in stage.children():
-                deeper.extend([unit, *(_zeroed_follower(host) for host in hosts if host is unit)])
-            deeper.training = stage.training
-            network.set_submodule(name, deeper)
+    for name, block in zip(_names(network), network.blocks(), strict=True):
+        if block in hosts and not isinstance(network.get_submodule(name.rpartition(".")[0]), nn.Sequential):
+            network.set_submodule(name, nn.Sequential(block).train(block.training))
+    for stage in [module for module in network.modules() if isinstance(module, nn.Sequential)]:
+        names, units = list(stage._modules), []
+        for unit in stage._modules.values():
+            units += [unit, *(_zeroed_follower(host) for host in hosts if host is unit)]
+        if added := len(units) - len(names):  # their names go on counting, as those of a deeper network do
+            stem = names[-1].rstrip(digits)
+            last = int(names[-1].removeprefix(stem) or 0)
+            names += [f"{stem}{last + step}" for step in range(1, added + 1)]
+            stage._modules.update(zip(names, units, strict=True))
     return network
 
 

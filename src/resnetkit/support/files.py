@@ -1,6 +1,7 @@
 """Files that are either whole or absent, and the folder for caches."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -28,6 +29,11 @@ def atomic(path: Path) -> Iterator[Path]:
             partial.unlink()
 
 
+def is_partial(path: Path) -> bool:
+    """Whether `atomic` gave this name."""
+    return re.fullmatch(r"\.[0-9a-f]{32}\.partial", path.name) is not None
+
+
 def refuse_existing(path: str | os.PathLike[str] | None, overwrite: bool) -> None:
     """Call this before the work: a result replaces a user's file only if they asked for that."""
     if path is not None and not overwrite and Path(path).exists():
@@ -38,7 +44,8 @@ def refuse_inside(out: Path, data: object, what: str) -> None:
     """Nothing is ever written into a folder of data, where it would pass for a class."""
     if not (isinstance(data, str | os.PathLike) and data):
         return
-    if Path(data).is_dir() and out.resolve().is_relative_to(Path(data).resolve()):
+    folder = Path(data).expanduser()
+    if folder.is_dir() and out.resolve().is_relative_to(folder.resolve()):
         raise UserError(
             f"The {what} would be written inside the data, {data}. Give --out a folder outside it."
         )

@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 
 from resnetkit.support.errors import UserError
-from resnetkit.support.files import refuse_inside, write_text
+from resnetkit.support.files import is_partial, refuse_inside, write_text
 from resnetkit.training.config import write_config
 
 RUNS = Path("runs")
@@ -26,7 +26,7 @@ class RunFolder:
         self.model = path / "model.safetensors"
         self.report = path / "report.html"
         self.result = path / "result.json"  # written last, so it marks a finished run
-        self._lock = path / ".lock"
+        self._lock = path / ".resnetkit.lock"
 
     @property
     def resume_command(self) -> str:
@@ -53,8 +53,9 @@ class RunFolder:
 
     def sweep(self) -> None:
         """Remove what a killed process was in the middle of writing."""
-        for partial in self.path.glob(".*.partial"):
-            partial.unlink()
+        for partial in filter(is_partial, self.path.iterdir()):
+            with suppress(OSError):
+                partial.unlink()
 
     def write_metrics(self, records: Iterable[Mapping[str, Any]]) -> None:
         write_text(self.metrics, "".join(f"{json.dumps(record)}\n" for record in records))

@@ -2,9 +2,14 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from resnetkit.data import Split
 from resnetkit.gpu.switches import exactly
 from resnetkit.inference import Classifier, Evaluation, calibrate, evaluate
+from resnetkit.inference.classifier import COPIES
 from resnetkit.inference.evaluation import unseen
+from resnetkit.support.text import counted
 from resnetkit.support.threads import keep_torch_to_quota
 from resnetkit.training.devices import own_generators, seed_generators
 from resnetkit.training.job import Job
@@ -32,9 +37,10 @@ def train_model(job: Job) -> Classifier:
 def score_model(job: Job, classifier: Classifier) -> Outcome:
     """One process does this for all, so every picture counts exactly once."""
     splits, scores = job.dataset.splits, {}
-    classifier = replace(
-        classifier, fingerprints={name: split.fingerprints for name, split in splits.items()}
-    )
+    fingerprints = {name: split.fingerprints for name, split in splits.items()}
+    others = Split("", job.dataset, np.setdiff1d(job.dataset.rows, splits["train"].rows))
+    fingerprints[COPIES] = others.fingerprints[others.copies_of(fingerprints["train"])]
+    classifier = replace(classifier, fingerprints=fingerprints)
     classifier.scorer.may_accelerate = job.settings.accelerate
     held_out = [name for name in splits if len(unseen(classifier, splits[name]))]
     if "validation" in held_out and job.recipe.calibrate:
@@ -47,4 +53,7 @@ def score_model(job: Job, classifier: Classifier) -> Outcome:
         job.note("No picture was held out, so the score is on the training pictures, and too hopeful.")
     if final not in scores:
         scores[final] = evaluate(classifier, splits[final], job.progress, keep_copies=final == "train")
+    for name in (name for name in splits if name != "train"):
+        if copies := len(splits[name]) - len(unseen(classifier, splits[name])):
+            job.note(f"Not scored: {counted(copies, f'{name} picture')} that the model was trained on.")
     return Outcome(classifier, scores)

@@ -222,3 +222,20 @@ def test_pretrained_features_overrule_a_wrong_decision_to_mirror(monkeypatch):
     data = {"train": arrows(80, 96, [1, -1]), "test": arrows(40, 96, [1, -1], seed=1)}
     run, said = train(data, "resnet18", size=96, head_width=256, epochs=100)  # the default number
     assert "Mirroring is off after all" in said and run.accuracy >= 0.95
+
+
+def test_damaged_features_are_computed_again(photos, earlier, picture_cache):
+    start = earlier()
+    first, _ = train(photos, start, unfreeze="none")
+    for file in picture_cache.glob("pictures/*"):
+        content = file.read_bytes()
+        file.write_bytes(content[:64] + bytes(len(content) - 64))
+    assert same_model(train(photos, start, unfreeze="none")[0], first)
+
+
+def test_a_deleted_block_of_the_starting_model_stays_deleted(photos, earlier):
+    start = rk.load(earlier())
+    start.network.layer1[0].deleted = True
+    start.save("lesioned.safetensors")
+    run, _ = train(photos, "lesioned.safetensors", unfreeze="none")
+    assert [block.deleted for block in rk.load(run).network.blocks()][:2] == [True, False]

@@ -100,5 +100,6 @@ def _receipt(repository: str, folder: str) -> Path:
 def _earlier_download(repository: str, folder: str) -> Path | None:
     with suppress(OSError, ValueError):
         snapshot = Path(_receipt(repository, folder).read_text(encoding="utf-8"))
-        return snapshot if snapshot.is_dir() else None
+        whole = snapshot.parent.name == "snapshots"  # a receipt that is cut off may name another folder
+        return snapshot if whole and snapshot.is_dir() else None
     return None

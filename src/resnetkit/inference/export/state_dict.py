@@ -7,7 +7,8 @@ from pathlib import Path
 import torch
 
 from resnetkit.inference.classifier import Classifier
-from resnetkit.models import architecture
+from resnetkit.models import Block, architecture
+from resnetkit.models.describing import Changed, described
 from resnetkit.support.errors import UserError
 from resnetkit.support.files import atomic
 
@@ -33,7 +34,12 @@ def _torchvision_name(classifier: Classifier) -> str:
     advice = "Export it as .onnx instead."
     if classifier.architecture is None:
         raise UserError(f"torchvision has no model like your own module. {advice}")
-    ours = asdict(classifier.architecture)
+    try:
+        ours = asdict(described(classifier.network, classifier.architecture))
+    except Changed as error:
+        raise UserError(f"torchvision has no model like this one: {error}. {advice}") from error
+    if any(isinstance(module, Block) and module.deleted for module in classifier.network.modules()):
+        raise UserError(f"torchvision has no model with a deleted block. {advice}")
 
     def differences(name: str) -> list[str]:
         theirs = asdict(architecture(name))

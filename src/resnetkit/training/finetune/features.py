@@ -12,7 +12,7 @@ import xxhash
 from torch import Tensor, nn
 
 from resnetkit.data import Preprocessing, Split, in_order
-from resnetkit.data.cache import Cache, cut
+from resnetkit.data.cache import Cache, cut, file_size
 from resnetkit.models import Network, ResNet
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Advance
@@ -104,7 +104,8 @@ class Extractor:
         """The vectors of `split` in order. Processes take turns at the chunks, and all get every one."""
         world, cache, chunks = self.job.world, Cache(), cut(split.fingerprints, CHUNK)
         paths = [cache.path(split.fingerprints[chunk], (self.kind, mirrored)) for chunk in chunks]
-        cache.reserve({path: 4 * self.width * len(chunk) for path, chunk in zip(paths, chunks, strict=True)})
+        sizes = (file_size(len(chunk), 4 * self.width) for chunk in chunks)
+        cache.reserve(dict(zip(paths, sizes, strict=True)))
         with self.job.progress.task(description, len(split), "images") as advance:
             for first in range(0, len(chunks), world.size):
                 mine = first + world.rank

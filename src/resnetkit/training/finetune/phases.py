@@ -30,12 +30,10 @@ class Phases:
 
     @cached_property
     def watched(self) -> Split:
-        """Validation pictures that are not also training pictures. There may be none."""
+        """Validation pictures that are no copies of training pictures. There may be none."""
         train = self.job.dataset.train
         validation = self.job.dataset.splits.get("validation", train)
-        return spread(
-            validation.subset(~np.isin(validation.fingerprints, train.fingerprints)), WATCHED_IMAGES
-        )
+        return spread(validation.subset(~validation.copies_of(train.fingerprints)), WATCHED_IMAGES)
 
     def fit_head(self, recipe: Finetune, head: Head, examples: Examples, watched_vectors: Tensor) -> Record:
         job, labels = self.job, self.watched.labels

@@ -78,3 +78,6 @@ def restore_layers(network: Network, start: Classifier) -> None:
     given = start.network.state_dict()
     weights = network.state_dict()
     network.load_state_dict(weights | {key: given[key] for key in weights if not key.startswith(HEAD_PARTS)})
+    assert isinstance(start.network, Network)
+    for block, original in zip(network.blocks(), start.network.blocks(), strict=False):  # stages may be cut
+        block.deleted = original.deleted
