@@ -3,7 +3,6 @@
 import copy
 import pickle
 import random
-import warnings
 
 import pytest
 import timm
@@ -16,7 +15,7 @@ import resnetkit as rk
 from resnetkit.kernels.convolution import convolution_kernel
 from tests.kernels.reference import TOLERANCE, assert_matches_float64, error, randomised
 
-pytestmark = pytest.mark.filterwarnings("ignore:Not accelerated")
+pytestmark = pytest.mark.filterwarnings("error:No graph is used")
 
 
 @pytest.fixture
@@ -59,8 +58,10 @@ def assert_same_gradients(fast, stock):
 def test_whole_networks_match_float64(make):
     torch.manual_seed(0)
     model = randomised(make())
-    assert "Conv2d" not in rk.accelerate(model).summary()
-    assert_matches_float64(model, torch.randn(6, 3, 45, 52))
+    fast = rk.accelerate(model)
+    assert_matches_float64(model, torch.randn(6, 3, 45, 52), on_kernels=lambda *_: fast)
+    assert fast.coverage.fused["convolution"] == sum(isinstance(m, nn.Conv2d) for m in model.modules())
+    assert not fast.coverage.unfused
 
 
 def test_shares_parameters_and_keys(pair, x):
@@ -144,7 +145,7 @@ def test_a_replaced_layer_and_a_changed_setting(pair, x):
 
 
 @pytest.mark.parametrize("name", ["layer2.0.conv1", "layer2.0.bn2", "layer2.0.relu", "layer3"])
-def test_hooks_added_later_run_and_are_reported(pair, x, name):
+def test_hooks_added_later_run(pair, x, name):
     assert_same(*pair, x)
     gradients, handles = [], []
     for model in pair:
@@ -154,21 +155,10 @@ def test_hooks_added_later_run_and_are_reported(pair, x, name):
         model(x).square().sum().backward()
     assert error(gradients[0], gradients[len(gradients) // 2]) < TOLERANCE
     assert_same_gradients(*pair)
-    assert f"{name}, which has hooks" in pair[0].summary()
+    assert pair[0].coverage.fused["convolution"] == 7
     for handle in handles:
         handle.remove()
-    assert "hooks" not in pair[0].summary()
     assert_same(*pair, x)
-
-
-def test_the_user_is_told_of_convolutions_that_hooks_keep_off_the_kernels(pair, x):
-    fast, _ = pair
-    fast.fc.register_forward_hook(lambda *_: None)
-    with warnings.catch_warnings(action="error"):
-        fast(x)
-    fast.layer1.register_forward_hook(lambda *_: None)
-    with pytest.warns(UserWarning, match="Not accelerated: layer1, which has hooks"):
-        fast(x)
 
 
 def test_double_backward_raises(pair, x):
@@ -300,15 +290,8 @@ def keeps_features(m, x):
     return m.seen[-1] * len(m.seen)
 
 
-@pytest.mark.parametrize(
-    ("body", "reason"),
-    [
-        (branches_on_data, "cannot be traced"),
-        (draws_in_python, "draws random"),
-        (keeps_features, "stores values"),
-    ],
-)
-def test_a_part_that_no_graph_can_hold_runs_as_it_is(body, reason, x):
+@pytest.mark.parametrize("body", [branches_on_data, draws_in_python, keeps_features])
+def test_python_that_no_graph_can_hold_keeps_its_meaning(body, x):
     stock = nn.Sequential(nn.Conv2d(3, 3, 3), Custom(body))
     fast = rk.accelerate(copy.deepcopy(stock))
     results = []
@@ -316,5 +299,4 @@ def test_a_part_that_no_graph_can_hold_runs_as_it_is(body, reason, x):
         random.seed(0)
         results.append(torch.stack([model(x), model(-x), model(x)]))
     assert error(*results) < TOLERANCE
-    assert "On the kernels: convolution." in fast.summary()
-    assert f"1, which {reason}" in fast.summary()
+    assert fast.coverage.fused["convolution"] == 2

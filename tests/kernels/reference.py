@@ -12,11 +12,11 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from resnetkit.acceleration import accelerate
 from resnetkit.kernels import functions, operators
 from resnetkit.kernels.convolution import convolution_kernel
 from resnetkit.kernels.pending import tensor
 from resnetkit.kernels.schemes import Extent
+from tests.kernels.recording import rewritten
 
 TOLERANCE = 1e-4
 
@@ -31,7 +31,7 @@ class Decisions(TorchFunctionMode):
         self.gates, self.choices = [], []
         self.differing = self.total = 0
 
-    def record(self, model, x):
+    def record(self, model, x, on_kernels):
         def relu(value, original=operators.relu):
             result = original(value)
             with torch.no_grad():
@@ -55,7 +55,7 @@ class Decisions(TorchFunctionMode):
 
         maps, spies = [], {"pool": pool, "new_map": new_map, "convolve": convolve}
         with mock.patch.object(operators, "relu", relu), mock.patch.multiple(functions, **spies):
-            return accelerate(model)(x)
+            return on_kernels(model, x)(x)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         if function in (functional.relu, torch.relu):
@@ -77,11 +77,11 @@ class Decisions(TorchFunctionMode):
         return x.flatten(2).gather(2, (y * columns.size + left).flatten(2)).view(choices.shape)
 
 
-def assert_matches_float64(model, x, ran=convolution_kernel, cancelled=()):
+def assert_matches_float64(model, x, ran=convolution_kernel, cancelled=(), on_kernels=rewritten):
     """Outputs, every gradient and every buffer. `cancelled` names parameters whose gradient is zero."""
     reference, exact = copy.deepcopy(model).double(), x.detach().double().requires_grad_(x.requires_grad)
     launches, decisions = ran.launches, Decisions()
-    ours = decisions.record(model, x)
+    ours = decisions.record(model, x, on_kernels)
     assert ran.launches > launches
     with decisions:
         expected = reference(exact)

@@ -6,11 +6,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from resnetkit.acceleration import accelerate
 from resnetkit.kernels import planning, schemes
 from resnetkit.kernels.pooling import pooling_kernel
 from resnetkit.kernels.processor import LANES
 from resnetkit.models.blocks import Bottleneck, PreActBlock, ResidualBlock
+from tests.kernels.recording import rewritten
 from tests.kernels.reference import assert_matches_float64, randomised
 
 channels = st.integers(1, 40) | st.sampled_from([16, 32, 64, 96])
@@ -163,6 +163,6 @@ def test_a_nan_is_not_hidden_by_relu_or_pool():
     model = nn.Sequential(nn.Conv2d(8, 8, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 8, 1), nn.ReLU())
     x = torch.randn(2, 8, 10, 10)
     x[0, 0, 5, 5] = torch.nan
-    result = accelerate(model)(x)
+    result = rewritten(model, x)(x)
     assert result[0].isnan().any()
     assert result[1].isfinite().all()

@@ -13,6 +13,7 @@ from resnetkit.acceleration import accelerate
 from resnetkit.kernels import finishing
 from resnetkit.kernels.convolution import convolution_kernel
 from resnetkit.models.blocks import Bottleneck, PreActBlock, ResidualBlock
+from tests.kernels.recording import rewritten
 from tests.kernels.reference import TOLERANCE, error, randomised
 
 
@@ -26,8 +27,8 @@ def network(block=ResidualBlock, width=12, stride=2, stem=3):
 
 
 @torch.no_grad()
-def assert_agrees(fast, x):
-    exact, launches = copy.deepcopy(fast.original).double(), convolution_kernel.launches
+def assert_agrees(fast, x, model=None):
+    exact, launches = copy.deepcopy(model or fast.original).double(), convolution_kernel.launches
     assert error(fast(x), exact(x.double())) < TOLERANCE
     assert convolution_kernel.launches > launches
 
@@ -44,9 +45,11 @@ def assert_agrees(fast, x):
 def test_any_block_twice(block, shape, width, stride, stem, threads):
     torch.manual_seed(0)
     torch.set_num_threads(threads)
-    fast = accelerate(network(block, width, stride, stem))
+    model = network(block, width, stride, stem)
+    with torch.no_grad():
+        fast = rewritten(model, torch.randn(shape))
     for _ in range(2):
-        assert_agrees(fast, torch.randn(shape))
+        assert_agrees(fast, torch.randn(shape), model)
 
 
 def test_a_call_like_the_last_is_not_prepared_again():

@@ -12,6 +12,8 @@ import pytest
 import torch
 
 import resnetkit as rk
+from resnetkit.acceleration import costs
+from resnetkit.kernels.batch_norm import differentiating_kernel
 from resnetkit.training.folders import RunFolder
 from tests.training.helpers import (
     TINY,
@@ -266,3 +268,13 @@ class TestResuming:
         assert not list(Path("run").glob(".*.partial"))
         assert "Resuming from step 4." in resnet("resume", "run").stderr
         assert same_model("run", whole)
+
+
+def test_a_long_run_is_captured_and_resumes_to_the_same_bits(data, monkeypatch):
+    monkeypatch.setattr(costs, "WORTH_CAPTURING", 0)
+    launches = differentiating_kernel.launches
+    whole = rk.train(data, progress=Listener(), **TINY)
+    assert differentiating_kernel.launches > launches  # Without a graph, batch norm stays with PyTorch.
+    with pytest.raises(KeyboardInterrupt):
+        rk.train(data, out="run", progress=stop_at(4), **TINY)
+    assert same_model(rk.resume("run", progress=Listener()), whole)

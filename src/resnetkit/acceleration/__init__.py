@@ -1,5 +1,5 @@
-"""Rewrites a model's graph to use the best operators for the device."""
+"""Rewrites a model's graph onto the CPU kernels."""
 
-from resnetkit.acceleration.accelerated import Accelerated, accelerate
+import lazy_loader
 
-__all__ = ["Accelerated", "accelerate"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,45 +1,34 @@
 """`accelerate(model)`: the same model, with its forward and backward pass on the kernels."""
 
-import warnings
 from collections import Counter
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 
-from resnetkit.acceleration.rewriting import Coverage, Rewriter
-from resnetkit.acceleration.tracing import Holder, has_global_hooks, signature, trace
+from resnetkit.acceleration.coverage import Coverage, running
+from resnetkit.acceleration.uncaptured import UncapturedConvolutions
+from resnetkit.kernels.checks import convolution_obstacle
 from resnetkit.kernels.startup import prepare
 from resnetkit.support.console import ConsoleProgress
-from resnetkit.support.progress import Progress
-
-# Training and evaluation, each with and without gradients, and room for a few frozen layers.
-_KEPT_PROGRAMS = 8
-
-
-class _Program(NamedTuple):
-    forward: Callable[[Holder, Any], Any]
-    holder: Holder
-    coverage: Coverage
+from resnetkit.support.progress import SILENT, Progress, importing
 
 
 class Accelerated(nn.Module):
-    """Shares its submodules, parameters, buffers and mode with `original`, and has no state of its own.
-
-    The model is traced again whenever its mode, hooks, layers or settings change.
-    """
+    """Shares its submodules, parameters, buffers and mode with `original`, and has no state of its own."""
 
     original: nn.Module
-    _programs: dict[tuple, _Program]
+    _captures: bool
+    _capture: Any
+    _latest: list[Coverage] | None  # the parts of the latest call
 
-    def __init__(self, original: nn.Module) -> None:
+    def __init__(self, original: nn.Module, capture: bool = True) -> None:
         state = vars(nn.Module())
         del state["training"]
         shared = "_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"
-        vars(self).update(
-            state, original=original, _programs={}, **{name: vars(original)[name] for name in shared}
-        )
+        state |= {name: vars(original)[name] for name in shared}
+        vars(self).update(state, original=original, _captures=capture, _capture=None, _latest=None)
 
     @property
     def training(self) -> bool:
@@ -72,64 +61,83 @@ class Accelerated(nn.Module):
             setattr(self.original, name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_programs": {}}
+        return super().__getstate__() | {"_capture": None, "_latest": None}
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if len(args) != 1 or kwargs or _obstacle(args[0]):
+        if torch.compiler.is_compiling():
             return self.original(*args, **kwargs)
-        program = self._program()
-        if missed := program.coverage.missed:
-            warnings.warn(f"Not accelerated: {'; '.join(missed)}.", stacklevel=1)
-        return program.forward(program.holder, args[0])
+        if obstacle := _obstacle(self.original):
+            vars(self)["_latest"] = [_nothing(obstacle)]
+            return self.original(*args, **kwargs)
+        # The front end does not notice a change of the hooks that are registered for all modules.
+        captures = self._captures and not nn.modules.module._has_any_global_hook()
+        model = self._captured() if captures else self.original
+        parts: list[Coverage] = []
+        token = running.set(parts)
+        try:
+            with UncapturedConvolutions():
+                return model(*args, **kwargs)
+        finally:
+            running.reset(token)
+            vars(self)["_latest"] = parts
 
-    def _program(self) -> _Program:
-        key = torch.is_grad_enabled(), signature(self.original)
-        program = self._programs.get(key)
-        if program is None:
-            holder = Holder(self.original)
-            graph, whole = trace(holder)
-            rewriter = Rewriter(holder, whole)
-            code = rewriter.rewrite(graph).python_code("self")
-            exec(code.src, code.globals)  # As torch.fx.GraphModule does, which would also copy the buffers.
-            program = _Program(code.globals["forward"], holder, rewriter.coverage)
-            vars(self)["_programs"] = dict(list(self._programs.items())[1 - _KEPT_PROGRAMS :]) | {
-                key: program
-            }
-        return program
+    def _captured(self) -> Any:
+        if self._capture is None:
+            with importing(SILENT):
+                from resnetkit.acceleration.capture import Capture
+
+            vars(self)["_capture"] = Capture(self.original)
+        return self._capture
+
+    @property
+    def coverage(self) -> Coverage:
+        """What ran where in the latest call. Before the first, what the convolutions' settings allow."""
+        if self._latest is not None:
+            return Coverage.total(self._latest)
+        if obstacle := _obstacle(self.original):
+            return _nothing(obstacle)
+        layers = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
+        layers += [self.original] if isinstance(self.original, nn.Conv2d) else []
+        found = [convolution_obstacle(c.kernel_size, c.padding, c.dilation, c.groups) for c in layers]
+        return Coverage(
+            fused=Counter("convolution" for obstacle in found if not obstacle),
+            left=Counter(f"conv2d with {obstacle}" for obstacle in found if obstacle),
+            notes=["This counts only convolution layers, since the model has not been called yet."],
+        )
 
     def summary(self) -> str:
-        """What runs on the kernels as the model is now, and what stays with PyTorch."""
-        if obstacle := _obstacle(next(self.parameters(), torch.empty(0))):
-            return f"On the kernels: nothing, because {obstacle}."
-        coverage = self._program().coverage
-        return f"On the kernels: {_listed(coverage.fused)}.\nLeft to PyTorch: {_listed(coverage.left)}."
+        """`coverage` in words."""
+        return str(self.coverage)
 
 
-def _listed(counts: Counter[str]) -> str:
-    return (
-        "; ".join(name if count == 1 else f"{name} ({count})" for name, count in counts.items()) or "nothing"
-    )
+def _nothing(obstacle: str) -> Coverage:
+    return Coverage(left=Counter(["everything"]), notes=[f"The kernels are not used, because {obstacle}."])
 
 
-def _obstacle(x: Any) -> str | None:
-    """Why this call must go to the original model, if it must."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
-        return "PyTorch is transforming the model"
-    if not isinstance(x, torch.Tensor) or not x.is_cpu or x.dtype is not torch.float32:
+def _obstacle(model: nn.Module) -> str | None:
+    """Why a call must go to the original model, if it must."""
+    transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    if transformed or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():
+        return "PyTorch is transforming or watching the model"
+    if torch.fx._symbolic_trace.is_fx_symbolic_tracing():
+        return "PyTorch is tracing the model"
+    usable = (parameter.is_cpu and parameter.dtype is torch.float32 for parameter in model.parameters())
+    if not (next(usable, True) or any(usable)):
         return "they take float32 tensors on the CPU"
-    if torch.is_autocast_enabled("cpu"):
-        return "they compute in float32, and autocast is on"
-    return "a hook is registered for all modules" if has_global_hooks() else None
+    return "they compute in float32, and autocast is on" if torch.is_autocast_enabled("cpu") else None
 
 
-def accelerate(model: nn.Module, progress: Progress | None = None) -> Accelerated:
+def accelerate(model: nn.Module, progress: Progress | None = None, *, capture: bool = True) -> Accelerated:
     """A faster view of `model`, for training and inference in float32 on the CPU.
 
     It shares parameters, buffers and state-dict keys with `model`, so an optimiser or a checkpoint
     of either serves both. What the kernels cannot run stays with PyTorch: see `summary()`.
+
+    The first call captures the model's graph, which takes a few seconds. For a model that is called only a
+    few times, `capture=False` spares them: its convolutions run on the kernels, but nothing is fused.
     """
     if isinstance(model, Accelerated):
-        return model
+        return model if model._captures == capture else Accelerated(model.original, capture)
     if all(parameter.is_cpu for parameter in model.parameters()):
         prepare(progress or ConsoleProgress())
-    return Accelerated(model)
+    return Accelerated(model, capture)

@@ -1,210 +1,293 @@
-"""Replaces a graph's convolutions, batch norms, adds, ReLUs and max pools with the kernels' operators."""
+"""The back end: replaces a graph's convolutions, batch norms, adds, ReLUs and max pools with the kernels.
 
-import operator
-from collections import Counter
+A value that the kernels made is *internal*: it is channels-last, and its last steps may be put off. It stays
+so only if each of its readers is known to give the same result for any layout and to keep no alias of it.
+Otherwise it is exposed where it is made, as the very tensor that the plain model would have had, and all its
+readers get that tensor. So views, writes in place, hooks and outputs need no rules of their own.
+"""
+
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import torch
-from torch import fx, nn
-from torch.nn import functional
+from torch import Tensor, fx, nn
+from torch.utils.checkpoint import checkpoint
 
+from resnetkit.acceleration import layouts
+from resnetkit.acceleration.coverage import Coverage, report
+from resnetkit.acceleration.operations import (
+    Kind,
+    example,
+    is_harmless,
+    layout_of,
+    name_of,
+    operation_of,
+    out_of_place,
+    per_channel_operand,
+    writes,
+)
 from resnetkit.kernels import operators
-from resnetkit.kernels.checks import halves, obstacle
+from resnetkit.kernels.checks import halves
 from resnetkit.kernels.finishing import FinishedConvolution
+from resnetkit.kernels.layers import Norm
 from resnetkit.kernels.pending import tensor
+from resnetkit.kernels.startup import prepare
+from resnetkit.support.console import ConsoleProgress
 
-_RELUS = {functional.relu: False, torch.relu: False, "relu": False, torch.relu_: True, "relu_": True}
-_ADDS = {operator.add: False, torch.add: False, "add": False, operator.iadd: True, "add_": True}
-
-
-@dataclass
-class Coverage:
-    """What a rewrite put on the kernels, and what stays with PyTorch."""
-
-    fused: Counter[str] = field(default_factory=Counter)
-    left: Counter[str] = field(default_factory=Counter)
-    missed: list[str] = field(default_factory=list)  # of those left, the uninspected ones with convolutions
+_NAMES = {
+    Kind.CONVOLUTION: "convolution",
+    Kind.NORM: "batch norm",
+    Kind.POOL: "max pool",
+    Kind.RELU: "ReLU",
+    Kind.ADD: "add",
+}
 
 
-def laid_out_like(value: Any, example: Any) -> Any:
-    """The kernels make channels-last maps. Code that was given ordinary ones may need them back."""
-    maps = all(isinstance(x, torch.Tensor) and x.dim() == 4 for x in (value, example))
-    return value.contiguous() if maps and example.is_contiguous() else value
+def backend(captured: fx.GraphModule, example_inputs: list[Any]) -> Callable[..., Any]:
+    """What `torch.compile(model, backend="resnetkit")` calls with each graph that it captures."""
+    rewriter = Rewriter(captured)
+    forward = rewriter.rewrite()
+    coverage = rewriter.coverage
+    if coverage.fused:
+        prepare(ConsoleProgress())
+
+    def run(*inputs: Any) -> Any:
+        report(coverage)
+        return forward(*inputs)
+
+    return run
 
 
-def _as_pool(node: fx.Node) -> nn.MaxPool2d | None:
-    """The layer that does what a call of `max_pool2d` does, or the slicing of a shortcut without weights."""
-    pool = None
-    if node.target is functional.max_pool2d and len(node.all_input_nodes) == 1 and len(node.args) <= 2:
-        pool = nn.MaxPool2d(*node.args[1:], **node.kwargs)  # type: ignore[arg-type]
-    elif node.target is operator.getitem and [user.target for user in node.users] == [functional.pad]:
-        match node.args[1]:
-            case (_, _, slice(step=int(down)), slice(step=int(across))) as index if min(down, across) > 0:
-                everything = slice(None)
-                if index == (everything, everything, slice(None, None, down), slice(None, None, across)):
-                    pool = nn.MaxPool2d(1, (down, across))
-    return None if pool is None or obstacle(pool) else pool
-
-
-def _function(node: fx.Node) -> Any:
-    return node.target if node.op in ("call_function", "call_method") else None
-
-
-def _addend(node: fx.Node) -> Any:
-    """The second operand, if the node is a plain add."""
-    return node.args[1] if _function(node) in _ADDS and len(node.args) == 2 and not node.kwargs else None
-
-
-def _shortcut(node: fx.Node) -> fx.Node | None:
-    """The other value, if the node adds one to the node before it and changes no other in place."""
-    if _addend(node) is None or len(node.all_input_nodes) != 2:
-        return None
-    first, second = node.all_input_nodes
-    return second if first is node.prev else None if _ADDS[node.target] else first
-
-
-def _only_user(node: fx.Node) -> fx.Node | None:
-    """The next node, if no other reads this one."""
-    return node.next if list(node.users) == [node.next] else None
+def _is_activation(x: Any) -> bool:
+    return isinstance(x, Tensor) and not isinstance(x, nn.Parameter) and (x.requires_grad or x.dim() > 1)
 
 
 class Rewriter:
-    """Copies a graph node by node. The kernels' results stay pending until PyTorch needs them."""
+    """Copies a graph node by node."""
 
-    def __init__(self, root: nn.Module, whole: dict[nn.Module, str]) -> None:
-        self.root, self.whole = root, whole
-        self.graph = fx.Graph()
-        self.coverage = Coverage()
+    def __init__(self, captured: fx.GraphModule) -> None:
+        self.captured, self.graph, self.coverage = captured, fx.Graph(), Coverage()
+        nodes = list(captured.graph.nodes)
+        self.operations = {node: operation_of(node) for node in nodes}
+        # Work is put off only within a stretch of nodes that write nothing and change no mode. A node that
+        # does is the last of its stretch. A write that can be made out of place is none.
+        self.stretch: dict[fx.Node, int] = {}
+        self.functional: set[fx.Node] = set()
+        self._find_stretches(nodes)
+
         self.values: dict[fx.Node, fx.Node] = {}
-        self.pending: set[fx.Node] = set()
-        # Pending maps that will read a tensor which other code can reach, and so change in place.
-        self.exposed: list[fx.Node] = []
+        self.internal: set[fx.Node] = set()
+        self.pending: set[fx.Node] = set()  # of the internal values, those that may not be computed yet
+        # Chains of nodes that one call replaces, by their last node, where all their arguments are known.
+        self.chains: dict[fx.Node, list[fx.Node]] = {}
+        self.chained: set[fx.Node] = set()
 
-    def rewrite(self, graph: fx.Graph) -> fx.Graph:
-        for node in graph.nodes:
-            if node not in self.values and not self._fuse(node):
+    def _find_stretches(self, nodes: list[fx.Node]) -> None:
+        number = 0
+        for node in nodes:
+            self.stretch[node] = number
+            if writes(node) and self._may_be_functional(node):
+                self.functional.add(node)
+            elif not is_harmless(node):
+                number += 1
+
+    def _may_be_functional(self, node: fx.Node) -> bool:
+        """Whether nothing else can see the tensor that the node writes."""
+        x: Any = node.args[0] if node.args else None
+        if self.operations[node].kind is Kind.OTHER or example(x) is not example(node):
+            return False
+        fresh = self.operations[x].kind is not Kind.OTHER and (x in self.functional or not writes(x))
+        return fresh and self._only_user(x) is node
+
+    def _only_user(self, node: fx.Node) -> fx.Node | None:
+        users = list(node.users)
+        return users[0] if len(users) == 1 and self.stretch[users[0]] == self.stretch[node] else None
+
+    def rewrite(self) -> Callable[..., Any]:
+        for node in self.captured.graph.nodes:
+            if node not in self.chained:
+                self._plan_chain(node)
+            if node in self.chains:
+                self._fuse(node, self.chains[node])
+            elif node not in self.chained:
                 self._copy(node)
-        return self.graph
+            if node in self.internal and not all(self._may_read(user, node) for user in node.users):
+                self.values[node] = self._call(layouts.exposed, self.values[node], layout_of(node))
+                self.internal.remove(node)
+                self.pending.discard(node)
+        return fx.GraphModule(self.captured, self.graph).forward
 
-    def _layer(self, node: fx.Node, kind: type) -> Any:
-        """The module that the node calls, if it is exactly of that kind and the kernels can run it."""
-        if node.op != "call_module" or len(node.args) != 1 or node.kwargs:
-            return None
-        module = self.root.get_submodule(str(node.target))
-        usable = type(module) is kind and module not in self.whole and not obstacle(module)
-        return module if usable else None
-
-    def _fuse(self, node: fx.Node) -> bool:
-        if not node.args or not isinstance(x := node.args[0], fx.Node):
+    def _may_read(self, user: fx.Node, node: fx.Node) -> bool:
+        if self.operations[user].kind is Kind.OTHER:
             return False
-        alone = x in self.pending and len(x.users) == 1  # Then a change in place is seen by no one else.
+        return user in self.functional or example(user) is not example(node)
 
-        if self._layer(node, nn.Conv2d):
-            self._fuse_convolution(node, shared=len(x.users) > 1)
-        elif self._layer(node, nn.BatchNorm2d):
-            self._emit(node, "batch norm", operators.batch_norm, self._module(node), exposed=True)
-        elif self._layer(node, nn.MaxPool2d):
-            self._emit(node, "max pool", operators.max_pool, self._module(node), exposed=False)
-        elif pool := _as_pool(node):
-            name = "max pool" if pool.kernel_size != 1 else "subsample"
-            self._emit(node, name, operators.max_pool, self._constant(pool), exposed=False)
-        elif x in self.pending and (in_place := self._relu_in_place(node)) is not None:
-            if in_place and not alone:
-                return False
-            self._emit(node, "ReLU", operators.relu, exposed=x in self.exposed or not alone)
-        elif isinstance(y := _addend(node), fx.Node):
-            if not (alone if _ADDS[node.target] else x in self.pending or y in self.pending):
-                return False
-            self._emit(node, "add", operators.add, self.values[y], exposed=True)
-        else:
+    def _is(self, node: fx.Node | None, kind: Kind) -> bool:
+        if node is None or node in self.chained or self.operations[node].kind is not kind:
             return False
-        return True
+        return node in self.functional or not writes(node)
 
-    def _fuse_convolution(self, node: fx.Node, shared: bool) -> None:
-        """Take in a 2x2 pool and the batch norm that follow, or without gradients, the add and the ReLU."""
-        taken, layer, norm, shortcut = {"convolution": node}, self._layer(node, nn.Conv2d), None, None
-        if (after := _only_user(node)) and (pool := self._layer(after, nn.MaxPool2d)) and halves(pool):
-            taken["max pool"], after = after, _only_user(after)
-        if after and (norm := self._layer(after, nn.BatchNorm2d)):
-            taken["batch norm"], after = after, _only_user(after)
-        x = self.values[node.all_input_nodes[0]]
-        if torch.is_grad_enabled() or "max pool" in taken:
-            function = operators.pooled_convolution if "max pool" in taken else operators.convolution
-            value = self.graph.call_function(
-                function, (x, self._constant(layer), self._constant(norm), shared)
-            )
+    def _plan_chain(self, node: fx.Node) -> None:
+        """Find the nodes, from this one on, that one of the kernels' operators can replace."""
+        kind, reads_pending = self.operations[node].kind, self.pending & set(node.all_input_nodes)
+        if kind is Kind.CONVOLUTION:
+            chain = self._convolution_chain(node)
+        elif kind in (Kind.NORM, Kind.POOL) or (reads_pending and kind in _NAMES and self._is(node, kind)):
+            chain = [node]
         else:
-            if after and (other := _shortcut(after)):
-                taken["add"], shortcut, after = after, self.values[other], _only_user(after)
-            if after and self._relu_in_place(after) is not None:
-                taken["ReLU"] = after
-            finished = self._constant(FinishedConvolution(layer, norm, "ReLU" in taken))
-            value = self.graph.call_method("apply", (finished, x, shortcut, shared))
-        self.values |= dict.fromkeys(taken.values(), value)
-        self.pending.update(taken.values())
-        self.coverage.fused.update(list(taken))
-        if shortcut is not None:
-            self.exposed.append(list(taken.values())[-1])
+            return
+        self.chains[chain[-1]] = chain
+        self.chained.update(chain)
 
-    def _relu_in_place(self, node: fx.Node) -> bool | None:
-        """None if the node is no ReLU."""
-        if layer := self._layer(node, nn.ReLU):
-            return layer.inplace
-        if _function(node) in _RELUS:
-            return _RELUS[node.target] or bool(node.kwargs.get("inplace")) or any(node.args[1:])
-        return None
+    def _convolution_chain(self, node: fx.Node) -> list[fx.Node]:
+        """A convolution takes in a 2x2 pool and a norm, or without gradients a norm, an add and a ReLU."""
+        chain = [node]
 
-    def _module(self, node: fx.Node) -> fx.Node:
-        return self._constant(self.root.get_submodule(str(node.target)))
+        def after(kind: Kind) -> Any:
+            user = self._only_user(chain[-1])
+            return user if self._is(user, kind) else None
 
-    def _constant(self, value: Any) -> fx.Node:
-        """As a plain attribute of the root, which is many times quicker to reach than a submodule."""
-        name = f"constant{len(self.graph.nodes)}"
-        vars(self.root)[name] = value
-        return self.graph.create_node("get_attr", name)
+        if pooled := (pool := after(Kind.POOL)) and halves(self.operations[pool].layer):
+            chain.append(pool)
+        if (norm := after(Kind.NORM)) and norm.args[0] is chain[-1]:
+            chain.append(norm)
+        else:
+            chain += self._frozen_norm(chain[-1])
+        if not pooled and not (norm and self.operations[norm].layer.training):
+            for kind in Kind.ADD, Kind.RELU:
+                user = after(kind)
+                distinct = user and len(user.all_input_nodes) == (2 if kind is Kind.ADD else 1)
+                if distinct and user is chain[-1].next and not example(user).requires_grad:
+                    chain.append(user)
+        return chain
 
-    def _emit(
-        self, node: fx.Node, name: str, function: Callable[..., Any], *rest: Any, exposed: bool
-    ) -> None:
-        self.values[node] = self.graph.call_function(function, (self.values[node.all_input_nodes[0]], *rest))
-        self.pending.add(node)
-        self.coverage.fused[name] += 1
-        if exposed:
-            self.exposed.append(node)
+    def _frozen_norm(self, x: fx.Node) -> list[fx.Node]:
+        """The two nodes of `x * scale + shift`, which is how detectors' backbones write batch norm."""
+        chain = [x]
+        for name in "mul", "add":
+            user = self._only_user(chain[-1])
+            if user is None or user in self.chained or not per_channel_operand(user, name, chain[-1]):
+                return []
+            if writes(user) and user not in self.functional:
+                return []
+            chain.append(user)
+        return chain[1:]
+
+    def _fuse(self, last: fx.Node, chain: list[fx.Node]) -> None:
+        first = chain[0]
+        kind, layer, _ = self.operations[first]
+        source: Any = first.args[0]
+        x = self._input(source, first)
+        if kind is Kind.CONVOLUTION:
+            value = self._convolution(x, chain, shared=len(source.users) > 1)
+        elif kind is Kind.ADD:
+            value = self._call(operators.add, x, self._input(first.args[1], first))
+        elif kind is Kind.RELU:
+            value = self._call(operators.relu, x)
+        else:
+            function = operators.batch_norm if kind is Kind.NORM else operators.max_pool
+            value = self._call(function, x, self._layer(layer))
+        self.coverage.fused["subsample" if name_of(first) == "getitem" else _NAMES[kind]] += 1
+        self.values |= dict.fromkeys(chain, value)
+        self.internal.add(last)
+        self.pending.add(last)
+
+    def _convolution(self, x: fx.Node, chain: list[fx.Node], shared: bool) -> fx.Node:
+        layer, norm, shortcut = self._layer(self.operations[chain[0]].layer), None, None
+        kinds, training = [], False
+        steps = pairwise(chain)
+        for before, node in steps:
+            kind, settings, _ = self.operations[node]
+            if scale := per_channel_operand(node, "mul", before):
+                shift = per_channel_operand(next(steps)[1], "add", node)
+                kind, norm = Kind.NORM, self._call(Norm.affine, self._tensor(scale), self._tensor(shift))
+            elif kind is Kind.NORM:
+                norm, training = self._layer(settings), settings.training
+            elif kind is Kind.ADD:
+                shortcut = self._input(next(each for each in node.args if each is not before), node)
+            kinds.append(kind)
+        self.coverage.fused.update(_NAMES[kind] for kind in kinds)
+        if Kind.POOL in kinds:
+            return self._call(operators.pooled_convolution, x, layer, norm, shared)
+        if training or example(chain[-1]).requires_grad:
+            return self._call(operators.convolution, x, layer, norm, shared)
+        return self._call(FinishedConvolution(Kind.RELU in kinds).apply, x, layer, norm, shortcut, shared)
+
+    def _layer(self, layer: Any) -> fx.Node:
+        return self._call(type(layer), *fx.map_arg(tuple(layer), self._tensor))
 
     def _copy(self, node: fx.Node) -> None:
-        for earlier in self.exposed:
-            if any(user not in self.values for user in earlier.users):
-                self._tensor(earlier)
-        self.exposed.clear()
+        if not is_harmless(node) and node not in self.functional:
+            self._compute_pending()
+        kind, _, obstacle = self.operations[node]
+        on_internal = kind is not Kind.OTHER and not self.internal.isdisjoint(node.all_input_nodes)
+        in_place = writes(node) and node not in self.functional
 
-        module = self.root.get_submodule(str(node.target)) if node.op == "call_module" else None
-        foreign = node.op == "output" or (
-            module in self.whole and not type(module).__module__.startswith("torch.")
-        )
-        copied = self.graph.node_copy(node, self._laid_out if foreign else self._tensor)
-        if node.op == "call_method" and node.target == "view" and not isinstance(node.args[-1], torch.dtype):
-            copied.target = "reshape"  # A channels-last map has no flat view.
-        self.values[node] = copied
-        if node.op.startswith("call"):
-            self.coverage.left[self._describe(node, module)] += 1
-        if module in self.whole and any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
-            self.coverage.missed.append(self._describe(node, module))
+        def argument(each: fx.Node) -> fx.Node:
+            admitting = on_internal and not in_place and each not in self.internal
+            return self._input(each, node) if admitting else self._tensor(each)
 
-    def _tensor(self, node: fx.Node) -> fx.Node:
-        value = self.values[node]
-        return self.graph.call_function(tensor, (value,)) if node in self.pending else value
+        if node.target is torch.ops.higher_order.tag_activation_checkpoint:
+            self.values[node] = self._checkpoint(node)
+            return
+        if node in self.functional and on_internal:
+            function, args, kwargs = out_of_place(node)
+            self.values[node] = self.graph.call_function(function, *fx.map_arg((args, kwargs), argument))
+        else:
+            self.values[node] = self.graph.node_copy(node, argument)
+        if on_internal and not in_place and layout_of(node):
+            self.internal.add(node)
+        if node.op.startswith("call") and self._is_work(node):
+            self.coverage.left[name_of(node) + (f" with {obstacle}" if obstacle else "")] += 1
 
-    def _laid_out(self, node: fx.Node) -> fx.Node:
-        return self.graph.call_function(laid_out_like, (self._tensor(node), next(iter(self.graph.nodes))))
+    def _is_work(self, node: fx.Node) -> bool:
+        """Sizes, switches of mode and counters of batches are not worth a reader's attention."""
+        result = example(node)
+        if isinstance(result, torch.Size) or (writes(node) and result.dtype is torch.int64):
+            return False
+        return isinstance(result, Tensor | tuple | list)
 
-    def _describe(self, node: fx.Node, module: nn.Module | None) -> str:
-        if module is None:
-            return getattr(node.target, "__name__", str(node.target))
-        if module in self.whole:
-            name = str(node.target).partition(".")[2] or "the whole model"
-            return f"{name}, which {self.whole[module]}"
-        setting = obstacle(module)
-        return type(module).__name__ + (f" with {setting}" if setting else "")
+    def _checkpoint(self, node: fx.Node) -> fx.Node:
+        """The captured form is made for a compiler: it ignores the options, and redraws dropout's masks."""
+        body: Any = node.args[0]
+        inner = Rewriter(getattr(self.captured, body.target))
+        forward = inner.rewrite()
+        self.coverage = Coverage.total([self.coverage, inner.coverage])
+        options: dict[str, Any] = dict(node.kwargs)
+        if context := inner.captured.meta.get("_checkpoint_context_fn"):
+            forward, options["context_fn"] = inner.captured.forward, context
+
+        # Capture made arguments of the parameters and buffers too. A checkpoint would refuse their updates.
+        saved = [place for place, each in enumerate(node.args[1:]) if _is_activation(example(each))]
+
+        def checkpointed(*arguments: Any) -> Any:
+            others = [None if place in saved else each for place, each in enumerate(arguments)]
+
+            def part(*activations: Tensor) -> Any:
+                given = dict(zip(saved, activations, strict=True))
+                return forward(*(given.get(place, each) for place, each in enumerate(others)))
+
+            return checkpoint(part, *(arguments[place] for place in saved), **options)
+
+        return self._call(checkpointed, *fx.map_arg(node.args[1:], self._tensor))
+
+    def _compute_pending(self) -> None:
+        for node in sorted(self.pending):
+            if any(user not in self.values for user in node.users):
+                self.values[node] = self._tensor(node)
+        self.pending.clear()
+
+    def _input(self, node: Any, reader: fx.Node) -> fx.Node:
+        """A value for a reader whose gradient may be channels-last."""
+        x, layout = example(node), layout_of(reader) or layout_of(node)
+        learns = isinstance(x, Tensor) and x.dim() == 4 and x.requires_grad
+        if learns and layout and node not in self.internal:
+            return self._call(layouts.admitted, self.values[node], layout)
+        return self.values[node]
+
+    def _tensor(self, node: Any) -> fx.Node:
+        return self._call(tensor, self.values[node]) if node in self.pending else self.values[node]
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> fx.Node:
+        return self.graph.call_function(function, arguments)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from resnetkit.acceleration import worth_capturing
 from resnetkit.data import Preprocessing
 from resnetkit.gpu.switches import exactly
 from resnetkit.inference.confidence import describe
@@ -96,7 +97,9 @@ class Scorer(nn.Module):
                 with importing(progress, "Numba"):
                     from resnetkit.acceleration import accelerate
 
-                self.body = accelerate(self.body, progress)
+                # Someone else's module gets a new hook in each call, which would need a new graph.
+                capture = self.ours and worth_capturing(self.pixels_so_far)
+                self.body = accelerate(self.body, progress, capture=capture)
 
     def forward(self, pictures: Tensor) -> Scores:
         views = self.views.of(self.preprocessing.normalise(pictures))

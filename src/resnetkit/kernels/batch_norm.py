@@ -4,10 +4,11 @@ import math
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from resnetkit.kernels.launch import Launch, address, kernel
-from resnetkit.kernels.simd import doubles, floats, integers
+from resnetkit.kernels.layers import Norm
+from resnetkit.kernels.simd import doubles, floats
 
 # Rows of a layer's coefficients [5, channels]. Its output is `raw * scale + shift`. The mean of `raw` is
 # `centre + remainder`: one float32 is too coarse for the gradient where the mean is far from zero.
@@ -20,8 +21,8 @@ def row(table: Tensor, index: int) -> int:
     return address(table) + index * table.shape[1]
 
 
-def uses_batch(norm: nn.BatchNorm2d | None) -> bool:
-    return norm is not None and (norm.training or norm.running_mean is None)
+def uses_batch(norm: Norm | None) -> bool:
+    return norm is not None and norm.training
 
 
 class Fitting(NamedTuple):
@@ -36,8 +37,7 @@ class Fitting(NamedTuple):
     beta: int = 0
     running_mean: int = 0
     running_variance: int = 0
-    batches: int = 0  # int64: counts this batch too
-    momentum: float = 0.0  # below zero for the mean over all batches
+    momentum: float = 0.0
     epsilon: float = 0.0
 
 
@@ -47,9 +47,6 @@ def fitting_kernel(jobs: Any, _: int) -> None:
     out, sums = floats(job.coefficients), doubles(job.sums)
     means, variances = floats(job.running_mean), floats(job.running_variance)
     momentum = job.momentum
-    if job.batches:
-        integers(job.batches)[0] += 1
-        momentum = momentum if momentum >= 0 else 1 / integers(job.batches)[0]
     for c in range(job.channels):
         bias = floats(job.bias)[c] if job.bias else 0.0
         if job.sums:
@@ -76,7 +73,7 @@ def fitting_kernel(jobs: Any, _: int) -> None:
 
 
 def prepare_fit(
-    raw: Tensor, channels: int, bias: Tensor | None, norm: nn.BatchNorm2d | None, sums: Tensor | None
+    raw: Tensor, channels: int, bias: Tensor | None, norm: Norm | None, sums: Tensor | None
 ) -> tuple[Tensor, Launch]:
     """The coefficients that apply `bias` and then `norm` to `raw`, and the launch that fills them in."""
     stride = raw.shape[1]
@@ -84,21 +81,12 @@ def prepare_fit(
     shares, count = 0 if sums is None else sums.shape[0], raw.numel() // stride
     job: tuple = address(coefficients), stride, channels, address(bias), address(sums), shares, count
     if norm is not None:
-        running: tuple = (
-            norm.running_mean,
-            norm.running_var,
-            norm.num_batches_tracked if norm.training else None,
-        )
-        if norm.training and not norm.track_running_stats:
-            running = None, None, None
-        momentum = norm.momentum if norm.momentum is not None else -1.0 if running[2] is not None else 0.0
-        job += (*map(address, (norm.weight, norm.bias, *running)), momentum, norm.eps)
+        vectors = norm.weight, norm.bias, norm.running_mean, norm.running_var
+        job += (*map(address, vectors), norm.momentum, norm.eps)
     return coefficients, fitting_kernel.prepare(Fitting(*job))
 
 
-def fit(
-    raw: Tensor, channels: int, bias: Tensor | None, norm: nn.BatchNorm2d | None, sums: Tensor | None
-) -> Tensor:
+def fit(raw: Tensor, channels: int, bias: Tensor | None, norm: Norm | None, sums: Tensor | None) -> Tensor:
     """Those coefficients. In training, also updates the running statistics."""
     coefficients, launch = prepare_fit(raw, channels, bias, norm, sums)
     launch.run()

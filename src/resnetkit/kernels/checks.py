@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from resnetkit.kernels.batch_norm import uses_batch
+from resnetkit.kernels.layers import Conv, MaxPool, Norm
 from resnetkit.kernels.pending import Pending, laid_out, readable, usable
 from resnetkit.kernels.planning import Shape
 from resnetkit.kernels.pooling import LARGEST_WINDOW
@@ -18,16 +18,13 @@ def _per_channel(channels: int, *vectors: Tensor | None) -> bool:
     return all(v is None or (readable(v) and v.shape == (channels,) and v.is_contiguous()) for v in vectors)
 
 
-def norm_fits(norm: nn.BatchNorm2d, channels: int, count: int) -> bool:
-    vectors = norm.weight, norm.bias, norm.running_mean, norm.running_var
-    whole = norm.num_features == channels and (vectors[2] is None) == (vectors[3] is None)
-    if norm.training and (batches := norm.num_batches_tracked) is not None:
-        whole &= batches.dtype is torch.int64 and batches.is_cpu and batches.numel() == 1
-    return whole and _per_channel(channels, *vectors) and (count > 1 or not uses_batch(norm))
+def norm_fits(norm: Norm, channels: int, count: int) -> bool:
+    whole = (norm.running_mean is None) == (norm.running_var is None)
+    return whole and _per_channel(channels, *norm[:4]) and (count > 1 or not norm.training)
 
 
 def _pair(setting: Any) -> tuple[int, int]:
-    return (setting, setting) if isinstance(setting, int) else (setting[0], setting[-1])
+    return (setting[0], setting[-1]) if isinstance(setting, tuple | list) else (setting, setting)
 
 
 def extents_of(sides: Sequence[int], kernel: Any, stride: Any, padding: Any) -> tuple[Extent, Extent]:
@@ -35,35 +32,28 @@ def extents_of(sides: Sequence[int], kernel: Any, stride: Any, padding: Any) -> 
     return rows, columns
 
 
-def _padding(layer: nn.Conv2d) -> tuple[int, ...]:
-    if isinstance(layer.padding, str):
-        return tuple(size // 2 if layer.padding == "same" else 0 for size in layer.kernel_size)
-    return layer.padding
+def convolution_obstacle(kernel: Sequence[int], padding: Any, dilation: Any, groups: int) -> str | None:
+    """The setting that keeps a convolution off the kernels, if there is one."""
+    if groups != 1:
+        return "groups"
+    if _pair(dilation) != (1, 1):
+        return "dilation"
+    return "uneven padding" if padding == "same" and not all(size % 2 for size in kernel) else None
 
 
-def obstacle(layer: nn.Module) -> str | None:
-    """The setting that keeps a convolution or a max pool off the kernels, if there is one."""
-    found = {}
-    if isinstance(layer, nn.Conv2d):
-        found = {
-            "groups": layer.groups != 1,
-            "dilation": _pair(layer.dilation) != (1, 1),
-            "padding other than zeros": layer.padding_mode != "zeros",
-            "uneven padding": layer.padding == "same" and any(size % 2 == 0 for size in layer.kernel_size),
-        }
-    elif isinstance(layer, nn.MaxPool2d):
-        (height, width), (above, before) = _pair(layer.kernel_size), _pair(layer.padding)
-        found = {
-            "dilation": _pair(layer.dilation) != (1, 1),
-            "ceil_mode": layer.ceil_mode,
-            "return_indices": layer.return_indices,
-            "a large window": height * width > LARGEST_WINDOW,
-            "wide padding": 2 * above > height or 2 * before > width,
-        }
+def pool_obstacle(pool: MaxPool) -> str | None:
+    (height, width), (above, before) = _pair(pool.kernel_size), _pair(pool.padding)
+    found = {
+        "dilation": _pair(pool.dilation) != (1, 1),
+        "ceil_mode": pool.ceil_mode,
+        "return_indices": pool.return_indices,
+        "a large window": height * width > LARGEST_WINDOW,
+        "wide padding": 2 * above > height or 2 * before > width,
+    }
     return next((name for name, present in found.items() if present), None)
 
 
-def halves(pool: nn.MaxPool2d) -> bool:
+def halves(pool: MaxPool) -> bool:
     settings = pool.kernel_size, pool.stride or pool.kernel_size, pool.padding
     return list(map(_pair, settings)) == [(2, 2), (2, 2), (0, 0)]
 
@@ -78,14 +68,23 @@ class Convolution(NamedTuple):
 
 
 def checked_convolution(
-    value: Any, layer: nn.Conv2d, norm: nn.BatchNorm2d | None, pooled_pixels: int = 1
+    value: Any, layer: Conv, norm: Norm | None, pooled_pixels: int = 1
 ) -> Convolution | None:
     weight, bias, value = layer.weight, layer.bias, usable(value)
-    if value is None or not (readable(weight) and weight.shape[1] == value.shape[1] and weight.numel()):
+    if value is None or not (readable(weight) and weight.dim() == 4 and weight.numel()):
         return None
     images, inputs, *sides = value.shape
-    outputs, _, *kernel = weight.shape
-    rows, columns = extents_of(sides, kernel, layer.stride, _padding(layer))
+    outputs, taken, *kernel = weight.shape
+    if taken != inputs or convolution_obstacle(kernel, layer.padding, layer.dilation, layer.groups):
+        return None
+    stride, padding = _pair(layer.stride), layer.padding
+    if padding == "valid":
+        padding = 0
+    elif padding == "same" and stride == (1, 1):
+        padding = [size // 2 for size in kernel]
+    if isinstance(padding, str) or min(_pair(padding)) < 0 or min(stride) < 1:
+        return None
+    rows, columns = extents_of(sides, kernel, stride, padding)
     if min(rows.outputs, columns.outputs) < 1 or not _per_channel(outputs, bias):
         return None
     if norm is not None and not norm_fits(

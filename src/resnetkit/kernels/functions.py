@@ -10,13 +10,14 @@ in g, so autograd may add up the returns of several readers. The pair never leav
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd import Function
 
 from resnetkit.kernels import batch_norm
 from resnetkit.kernels.batch_norm import CENTRE, SCALE, SHIFT, row
 from resnetkit.kernels.convolution import NO_SOURCE, convolve
 from resnetkit.kernels.launch import address
+from resnetkit.kernels.layers import Norm
 from resnetkit.kernels.maps import Kind, Sink, Source
 from resnetkit.kernels.memory import new_map
 from resnetkit.kernels.passes import read_into, write_from
@@ -39,6 +40,21 @@ def _identity(channels: int) -> Tensor:
 
 def _dense(gradient: Tensor) -> Tensor:
     return gradient.contiguous(memory_format=torch.channels_last)
+
+
+def _save(ctx: Any, *tensors: Tensor | None) -> None:
+    ctx.save_for_backward(*tensors)
+    ctx.layouts = [None if each is None else (each.shape, each.stride(), each.dtype) for each in tensors]
+
+
+def _saved(ctx: Any) -> list[Any]:
+    """The saved tensors, laid out as they were. A hook on saved tensors may hand back another layout."""
+    tensors = list(ctx.saved_tensors)
+    for index, (each, layout) in enumerate(zip(tensors, ctx.layouts, strict=True)):
+        if layout and not (each.is_cpu and (each.shape, each.stride(), each.dtype) == layout):
+            shape, strides, dtype = layout
+            tensors[index] = torch.empty_strided(shape, strides, dtype=dtype, device="cpu").copy_(each)
+    return tensors
 
 
 def _refuse_double_backward() -> None:
@@ -144,7 +160,7 @@ class Convolve(Function):
         bias: Tensor | None,
         gamma: Tensor | None,
         beta: Tensor | None,
-        norm: nn.BatchNorm2d | None,
+        norm: Norm | None,
         shape: Shape,
         keep: bool,
         pooled: bool,
@@ -162,9 +178,7 @@ class Convolve(Function):
         )
 
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(
-            raw, coefficients, given.computed, weight, None if sums is None else out, fitted, choices
-        )
+        _save(ctx, raw, coefficients, given.computed, weight, None if sums is None else out, fitted, choices)
         ctx.relu, ctx.shape, ctx.out_shape = relu, shape, out.shape
         needs = ctx.needs_input_grad
         varying = (fitted, sums is not None or any(needs[5:8])), (given.computed, any(needs[:3]))
@@ -176,7 +190,7 @@ class Convolve(Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None, out_sums: Tensor | None, extra: Tensor | None) -> Any:
         _refuse_double_backward()
-        raw, coefficients, computed, weight, out, fitted, choices = ctx.saved_tensors
+        raw, coefficients, computed, weight, out, fitted, choices = _saved(ctx)
         given, needs, threads = (
             Input(raw, coefficients, None, ctx.relu, computed),
             ctx.needs_input_grad,
@@ -213,25 +227,25 @@ class Normalise(Function):
 
     @staticmethod
     def forward(
-        ctx: Any, raw: Tensor, gamma: Tensor | None, beta: Tensor | None, norm: nn.BatchNorm2d
+        ctx: Any, raw: Tensor, gamma: Tensor | None, beta: Tensor | None, norm: Norm, channels: int
     ) -> tuple[Tensor, Tensor]:
         sums = None
         if batch_norm.uses_batch(norm):
             sums = batch_norm.new_sums(raw.shape[1])
             write_from(raw, new_sink(None, raw, sums))
-        fitted = batch_norm.fit(raw, norm.num_features, None, norm, sums)
-        ctx.save_for_backward(None if sums is None else raw, fitted)
-        ctx.channels = norm.num_features
+        fitted = batch_norm.fit(raw, channels, None, norm, sums)
+        _save(ctx, None if sums is None else raw, fitted)
+        ctx.channels = channels
         return raw.detach(), fitted
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor, sums: Tensor) -> Any:
         _refuse_double_backward()
         gradient = _dense(gradient)
-        raw, fitted = ctx.saved_tensors
+        raw, fitted = _saved(ctx)
         source, found = _raw_gradient(gradient, raw, fitted, sums, ctx.channels)
         for_raw = read_into(new_map(*gradient.shape), source) if ctx.needs_input_grad[0] else None
-        return *_wanted(ctx.needs_input_grad, for_raw, found.gamma, found.beta), None
+        return *_wanted(ctx.needs_input_grad, for_raw, found.gamma, found.beta), None, None
 
 
 class Compute(Function):
@@ -242,13 +256,13 @@ class Compute(Function):
         ctx: Any, raw: Tensor, coefficients: Tensor | None, residual: Tensor | None, relu: bool
     ) -> Tensor:
         out = Input(raw, coefficients, residual, relu).compute()
-        ctx.save_for_backward(raw if ctx.needs_input_grad[1] else None, coefficients, out if relu else None)
+        _save(ctx, raw if ctx.needs_input_grad[1] else None, coefficients, out if relu else None)
         return out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
         _refuse_double_backward()
-        raw, coefficients, out = ctx.saved_tensors
+        raw, coefficients, out = _saved(ctx)
         gradient = _dense(gradient)
         given = Input(gradient if raw is None else raw, coefficients, None, out is not None, out)
         sums = None if raw is None else batch_norm.new_sums(raw.shape[1])
@@ -266,7 +280,7 @@ class Pool(Function):
         shape = raw.shape[0], raw.shape[1], extents[0].outputs, extents[1].outputs
         pooled, choices = new_map(*shape), new_map(*shape, dtype=torch.uint8)
         pool(extents, raw, pooled, choices, Input(raw, coefficients, None, False).source().scale)
-        ctx.save_for_backward(choices)
+        _save(ctx, choices)
         ctx.extents, ctx.shape = extents, raw.shape
         return pooled
 
@@ -274,5 +288,5 @@ class Pool(Function):
     def backward(ctx: Any, gradient: Tensor) -> Any:
         _refuse_double_backward()
         full = new_map(*ctx.shape)
-        pool(ctx.extents, full, _dense(gradient), ctx.saved_tensors[0], backward=True)
+        pool(ctx.extents, full, _dense(gradient), _saved(ctx)[0], backward=True)
         return full, None, None

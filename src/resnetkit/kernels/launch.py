@@ -1,4 +1,4 @@
-"""Compiles kernels once, keeps them on disk, and runs them on PyTorch's threads.
+"""Compiles kernels, and runs them on PyTorch's threads.
 
 A kernel is a function of a job and a share number. The job is a `NamedTuple` of numbers and of
 other such tuples. It names memory by address, counted in floats, with 0 for "none"; whoever
@@ -6,23 +6,19 @@ builds a job checks the shapes and keeps the tensors alive.
 """
 
 import ctypes
-import hashlib
 import os
 import struct
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext
 from functools import cache, partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numba
-import platformdirs
 import torch
 from numba import types
 
-from resnetkit.kernels.processor import LANES
+from resnetkit.kernels.cache import compiled
 from resnetkit.kernels.simd import call_address
 
 # Functions that kernels call: one that stays a function, and one that is copied into its caller.
@@ -52,11 +48,12 @@ class Kernel:
         self.launches = 0
 
     def compile(self) -> None:
-        with _caching() as kept:
+        with _compiling:
             if self.compiled is None:
                 signature = types.void(types.CPointer(_numba_type(self.job_type)), types.intp)
-                self.compiled = numba.cfunc(signature, cache=kept, error_model="numpy")(self.function)
-                self.alone = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_ssize_t)(self.compiled.address)
+                code = compiled(self.function, signature, error_model="numpy")
+                self.alone = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_ssize_t)(code.address)
+                self.compiled = code
 
     def prepare(self, job: tuple, shares: int = 1) -> Launch:
         if self.compiled is None:
@@ -116,9 +113,8 @@ def _start_pool() -> Callable[[int, bytes, int], None]:
     if "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
         numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # OpenMP is PyTorch's pool.
     threads = torch.get_num_threads()
-    with _caching() as kept:
-        compiled = numba.cfunc("void(intp, intp, intp)", parallel=True, cache=kept)(_spread)
-    loop = ctypes.CFUNCTYPE(None, ctypes.c_ssize_t, ctypes.c_char_p, ctypes.c_ssize_t)(compiled.address)
+    code = compiled(_spread, types.void(types.intp, types.intp, types.intp), parallel=True)
+    loop = ctypes.CFUNCTYPE(None, ctypes.c_ssize_t, ctypes.c_char_p, ctypes.c_ssize_t)(code.address)
     numba.get_num_threads()  # Starts the pool, which resets OpenMP's thread count.
     torch.set_num_threads(threads)
     chosen = threading.local()
@@ -133,32 +129,8 @@ def _start_pool() -> Callable[[int, bytes, int], None]:
                 numba.set_num_threads(min(chosen.threads, numba.config.NUMBA_NUM_THREADS))
             loop(function, job, shares)
 
-    spread.compiled = compiled  # type: ignore[attr-defined]  # The machine code lives as long as this does.
+    spread.code = code  # type: ignore[attr-defined]  # The machine code lives as long as this does.
     return spread
-
-
-@cache
-def compiled_folder() -> Path:
-    """Named by all kernel sources, because Numba only notices changes to a function's own file."""
-    digest = hashlib.sha256(f"{LANES} {numba.__version__} {sys.version} {__file__}".encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(source.read_bytes() + str(source.stat().st_mtime).encode())
-    root = numba.config.CACHE_DIR or platformdirs.user_cache_dir("resnetkit")
-    return Path(root, "kernels", digest.hexdigest()[:16])
-
-
-@contextmanager
-def _caching() -> Iterator[bool]:
-    """Point Numba at the folder. Gives whether it can be written: if not, each process compiles."""
-    with _compiling:
-        folder, before = compiled_folder(), numba.config.CACHE_DIR
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-        numba.config.CACHE_DIR = str(folder)
-        try:
-            yield os.access(folder, os.W_OK)
-        finally:
-            numba.config.CACHE_DIR = before
 
 
 def _numba_type(kind: type) -> types.Type:

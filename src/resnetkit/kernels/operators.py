@@ -1,23 +1,23 @@
 """Layers on the kernels. Each takes a tensor or a `Pending` map, and puts off what it can.
 
-Whatever the kernels do not fit (another dtype or device, a shape that is an error) goes to the
-layer itself, which then answers or raises as it always does.
+Whatever the kernels do not fit (another dtype or device, a shape that is an error) goes to
+PyTorch's operator, which then answers or raises as it always does.
 """
 
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
 
 from resnetkit.kernels.checks import Convolution, checked_convolution, extents_of, norm_fits
 from resnetkit.kernels.functions import Convolve, Normalise, Pool, can_pool
+from resnetkit.kernels.layers import Conv, MaxPool, Norm
 from resnetkit.kernels.pending import Pending, pending, tensor
 
-_HALVING = nn.MaxPool2d(2)
+_HALVING = MaxPool(2)
 
 
-def convolution(value: Any, layer: nn.Conv2d, norm: nn.BatchNorm2d | None = None, keep: bool = False) -> Any:
+def convolution(value: Any, layer: Conv, norm: Norm | None = None, keep: bool = False) -> Any:
     """`norm(layer(value))`. Set `keep` if others will read `value` too."""
     if (checked := checked_convolution(value, layer, norm)) is None:
         result = layer(tensor(value))
@@ -25,7 +25,7 @@ def convolution(value: Any, layer: nn.Conv2d, norm: nn.BatchNorm2d | None = None
     return _convolve(checked, norm, keep, pooled=False)
 
 
-def pooled_convolution(value: Any, layer: nn.Conv2d, norm: nn.BatchNorm2d | None, keep: bool) -> Any:
+def pooled_convolution(value: Any, layer: Conv, norm: Norm | None, keep: bool) -> Any:
     """The same, with a 2x2 max pool before the norm."""
     checked = checked_convolution(value, layer, norm, pooled_pixels=4)
     if checked is not None and can_pool(checked.shape, checked.weight):
@@ -35,7 +35,7 @@ def pooled_convolution(value: Any, layer: nn.Conv2d, norm: nn.BatchNorm2d | None
     return result if norm is None else batch_norm(result, norm)
 
 
-def _convolve(checked: Convolution, norm: nn.BatchNorm2d | None, keep: bool, pooled: bool) -> Pending:
+def _convolve(checked: Convolution, norm: Norm | None, keep: bool, pooled: bool) -> Pending:
     x, weight, bias, shape = checked
     keep = x.residual is not None or (keep and not x.plain)
     parameters = weight, bias, *((None, None) if norm is None else (norm.weight, norm.bias))
@@ -45,11 +45,11 @@ def _convolve(checked: Convolution, norm: nn.BatchNorm2d | None, keep: bool, poo
     return Pending(raw, shape.outputs, coefficients)
 
 
-def batch_norm(value: Any, norm: nn.BatchNorm2d) -> Any:
+def batch_norm(value: Any, norm: Norm) -> Any:
     x = pending(tensor(value))
     if x is None or not norm_fits(norm, x.channels, x.raw.numel() // x.raw.shape[1]):
         return norm(tensor(value))
-    raw, coefficients = Normalise.apply(x.raw, norm.weight, norm.bias, norm)
+    raw, coefficients = Normalise.apply(x.raw, norm.weight, norm.bias, norm, x.channels)
     return Pending(raw, x.channels, coefficients)
 
 
@@ -73,7 +73,7 @@ def add(first: Any, second: Any) -> Any:
     return tensor(first) + tensor(second)
 
 
-def max_pool(value: Any, layer: nn.MaxPool2d) -> Any:
+def max_pool(value: Any, layer: MaxPool) -> Any:
     x = pending(tensor(value) if isinstance(value, Pending) and value.residual is not None else value)
     if x is not None:
         extents = extents_of(

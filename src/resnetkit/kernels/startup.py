@@ -1,7 +1,7 @@
 """Gets a process ready to run the kernels."""
 
 from resnetkit.kernels import batch_norm, convolution, passes, pooling
-from resnetkit.kernels.launch import compiled_folder
+from resnetkit.kernels.cache import Entry
 from resnetkit.kernels.memory import keep_freed_memory
 from resnetkit.support.progress import Progress
 
@@ -21,7 +21,7 @@ def prepare(progress: Progress) -> None:
     if all(kernel.compiled is not None for kernel in KERNELS):
         return
     keep_freed_memory()
-    first_time = len(list(compiled_folder().glob("*/*.nbi"))) < len(KERNELS)
+    first_time = not all(Entry(kernel.function).read() for kernel in KERNELS)
     if first_time:
         progress.note("Compiling the CPU kernels. This happens once, and they are cached for later runs.")
     with (progress if first_time else Progress()).task("Compiling", len(KERNELS), "kernels") as advance:

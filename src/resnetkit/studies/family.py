@@ -8,7 +8,7 @@ import torch
 import xxhash
 from pydantic import TypeAdapter, ValidationError
 
-from resnetkit.acceleration import accelerate
+from resnetkit.acceleration import accelerate, worth_capturing
 from resnetkit.data import Batches, Dataset, Order, Split
 from resnetkit.inference import Classifier
 from resnetkit.models import Architecture, Network, architecture, build
@@ -109,7 +109,9 @@ class Nursery:
     def train(self, depth: int, plain: bool, seed: int, on_epoch: Callable[[], None] = lambda: None) -> None:
         design, model = member(depth, plain, len(self.classes)), self.model_file(depth, plain, seed)
         network = seeded_network(design, seed).to(self.device)
-        fast, checkpoint = accelerate(network, self.progress), Checkpoint(model.with_suffix(".checkpoint"))
+        pixels = self.training.pictures[..., 0].size * self.optimisation.epochs
+        fast = accelerate(network, self.progress, capture=worth_capturing(pixels, training=True))
+        checkpoint = Checkpoint(model.with_suffix(".checkpoint"))
         trainer = Trainer(
             network, seed=seed, checkpoint=checkpoint, progress=self.progress, on_record=lambda _: on_epoch()
         )

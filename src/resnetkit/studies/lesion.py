@@ -96,7 +96,7 @@ def study_lesion(
 
 def _scorer(batch: Sample, advance: Advance, progress: Progress) -> Callable[[nn.Module], float]:
     def error(network: nn.Module) -> float:
-        found = batch.error(accelerate(network, progress))
+        found = batch.error(accelerate(network, progress, capture=False))
         advance(1, f"error {found:.1%}")
         return found
 

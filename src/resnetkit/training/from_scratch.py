@@ -60,7 +60,7 @@ def train_from_scratch(job: Job) -> Classifier:
     if not make_channels_last(network, example):
         batches = ChannelsFirst(batches)
     with trimmed(live_taps(network, example) if design and may_trim(recipe) else {}):
-        fast = job.fast(network)
+        fast = job.fast(network, recipe.epochs)
         job.trainer(network).fit(fast, batches, recipe, validate=watcher(classifier, dataset))
     return classifier
 

@@ -1,5 +1,6 @@
 """What a recipe is handed to do its work: the data, the settings, and the run's bookkeeping."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -8,6 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from resnetkit.acceleration import worth_capturing
 from resnetkit.data import Batches, Dataset, Order, Preprocessing, Split
 from resnetkit.gpu.startup import trouble_with_triton
 from resnetkit.inference import Evaluation
@@ -88,7 +90,12 @@ class Job:
             "model": {"name": self.model, **plain(self.model_options)},
         }
 
-    def fast(self, module: nn.Module) -> nn.Module:
+    def captures(self, epochs: float | None = None) -> bool:
+        """Whether training for `epochs`, or else seeing each picture once, wins back a graph's capture."""
+        pixels = len(self.dataset.train) * math.prod(self.recipe.size) * (epochs or 1)
+        return worth_capturing(pixels, training=bool(epochs))
+
+    def fast(self, module: nn.Module, epochs: float | None = None) -> nn.Module:
         """`module` on the best path for the device. It shares the module's parameters."""
         if self.device.type == "cuda":
             return self._fused(module)
@@ -98,13 +105,12 @@ class Job:
         with importing(self.progress, "Numba"):
             from resnetkit.acceleration import accelerate
 
-        fast = accelerate(module, self.progress)
-        if fast.summary().startswith("On the kernels: nothing"):
-            self.note(f"Path: stock PyTorch operators on {self.hardware}. {fast.summary()}")
-        else:
-            self.note(f"Path: fast kernels on {self.hardware}.")
-            if self.module is not None:
-                self.note(fast.summary())
+        fast = accelerate(module, self.progress, capture=self.captures(epochs))
+        coverage = fast.coverage
+        path = "fast kernels" if coverage.fused else "stock PyTorch operators"
+        self.note(f"Path: {path} on {self.hardware}.")
+        if coverage.left:
+            self.note(f"Left to PyTorch: {'; '.join(coverage.left)}.")
         return fast
 
     def _fused(self, module: nn.Module) -> nn.Module:

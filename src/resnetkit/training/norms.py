@@ -36,12 +36,16 @@ def refit_norms(module: nn.Module, batches: Iterable[Tensor], world: World) -> N
         return
     momenta = [norm.momentum for norm in norms]
     module.eval()
+    statistics = [t for norm in norms for t in (norm.running_mean, norm.running_var) if t is not None]
+    means = [each.clone() for each in statistics]
     try:
+        for norm in norms:  # A momentum that changed with each batch would need a new graph for each.
+            norm.train().momentum = 1.0
         for number, inputs in enumerate(batches, start=1):
-            for norm in norms:
-                norm.train().momentum = 1 / number
             module(inputs)
+            torch._foreach_lerp_(means, statistics, 1 / number)
     finally:
         for norm, momentum in zip(norms, momenta, strict=True):
             norm.eval().momentum = momentum
-    world.average([t for norm in norms for t in (norm.running_mean, norm.running_var) if t is not None])
+    torch._foreach_copy_(statistics, means)
+    world.average(statistics)

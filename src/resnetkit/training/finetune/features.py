@@ -86,7 +86,8 @@ def weights_digest(network: nn.Module) -> str:
 def _arithmetic(job: Job) -> tuple[object, ...]:
     """What the last bits of a vector depend on. A run must not differ by what an earlier one left."""
     hardware = job.device.type, torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
-    return *hardware, job.settings.precision, job.on_kernels, torch.__version__, version("resnetkit")
+    path = job.settings.precision, job.on_kernels, job.captures()
+    return *hardware, *path, torch.__version__, version("resnetkit")
 
 
 class Extractor:

@@ -70,7 +70,7 @@ class Phases:
             return _scores(score.predicted, score.labels, score.loss)
 
         return self.trainer.fit(
-            job.fast(network),
+            job.fast(network, recipe.epochs),
             job.batches(self.classifier.preprocessing),
             recipe,
             validate=validate if len(self.watched) else None,

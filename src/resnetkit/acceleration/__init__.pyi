@@ -1,0 +1,4 @@
+from .accelerated import Accelerated as Accelerated
+from .accelerated import accelerate as accelerate
+from .costs import worth_capturing as worth_capturing
+from .coverage import Coverage as Coverage

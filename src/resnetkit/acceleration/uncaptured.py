@@ -1,0 +1,60 @@
+"""Puts the convolutions that run outside any captured graph on the kernels, each by itself."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._prims_common import suggest_memory_format
+from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import checkpoint
+
+from resnetkit.acceleration.coverage import Coverage, report
+from resnetkit.acceleration.layouts import admitted, exposed
+from resnetkit.kernels.checks import convolution_obstacle
+from resnetkit.kernels.finishing import FinishedConvolution
+from resnetkit.kernels.layers import Conv
+from resnetkit.kernels.pending import readable
+
+_ON_KERNELS = Coverage(fused=Counter(["convolution"]), unfused=1)
+
+
+def _saving_hooks() -> Any:
+    return torch._C._autograd._top_saved_tensors_default_hooks(False)
+
+
+class UncapturedConvolutions(TorchFunctionMode):
+    """Capture looks through this mode, and graphs run without it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.hooks = _saving_hooks()
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: tuple = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if function is torch.conv2d and args and not torch.compiler.is_compiling():
+            return self._convolve(args[0], Conv(*args[1:], **kwargs or {}))
+        return function(*args, **kwargs or {})
+
+    def _convolve(self, x: Tensor, layer: Conv) -> Tensor:
+        if obstacle := self._obstacle(x, layer):
+            report(Coverage(left=Counter([f"conv2d with {obstacle}"])))
+            return layer(x)
+        report(_ON_KERNELS)
+        last = torch.channels_last in (suggest_memory_format(x), suggest_memory_format(layer.weight))
+        layout = torch.channels_last if last else torch.contiguous_format
+        result = FinishedConvolution(False).apply(admitted(x, layout), layer, None, None, False)
+        return exposed(result, layout)
+
+    def _obstacle(self, x: Tensor, layer: Conv) -> str | None:
+        if not all(readable(each) and each.dim() == 4 for each in (x, layer.weight)):
+            return "tensors that are not float32 maps on the CPU"
+        if torch.is_autocast_enabled("cpu"):
+            return "autocast"
+        # A checkpoint runs its part again in the backward pass, outside this mode, and expects the same work.
+        hooks = _saving_hooks()
+        if hooks and hooks != self.hooks and hooks[0].__module__ == checkpoint.__module__:
+            return "a checkpoint that was not captured"
+        return convolution_obstacle(layer.weight.shape[2:], layer.padding, layer.dilation, layer.groups)
