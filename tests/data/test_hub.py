@@ -71,6 +71,9 @@ def hub(tmp_path, monkeypatch):
     template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
     settings = {"ENDPOINT": endpoint, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_OFFLINE": False}
     settings |= {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_ASSETS_CACHE": str(tmp_path / "assets")}
+    settings["HF_HUB_DISABLE_SYMLINKS"] = os.name == "nt"  # Wine only pretends to make them
+    settings["HF_HUB_ETAG_TIMEOUT"] = constants.DEFAULT_ETAG_TIMEOUT  # whatever the environment says
+    monkeypatch.setattr("resnetkit.data.hub.TIMEOUT", constants.DEFAULT_ETAG_TIMEOUT)
     for name, value in (settings | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": True}).items():
         monkeypatch.setattr(constants, name, value)
     monkeypatch.setattr(
@@ -199,7 +202,7 @@ def test_nothing_of_a_broken_transfer_is_used(hub, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "advice"), [("cifar10", "data/cifar-10-batches-py"), ("hf:a/b", "their folder")]
+    ("name", "advice"), [("cifar10", "data.cifar-10-batches-py"), ("hf:a/b", "their folder")]
 )
 def test_without_a_network_the_message_comes_after_a_second(hub, name, advice, waits):
     hub.stop()
