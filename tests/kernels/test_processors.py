@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 
 TWO_THREADS_AND_A_FORK = """
 from concurrent.futures import ThreadPoolExecutor
-import numba, torch, resnetkit as rk
+import torch, resnetkit as rk
 
 torch.set_num_threads(2)
 model = rk.create("resnet20").eval().requires_grad_(False)
@@ -22,7 +22,19 @@ with ThreadPoolExecutor(2) as pool:
         torch.testing.assert_close(result, expected, rtol=1e-3, atol=1e-3)
 for batch in torch.utils.data.DataLoader(x, 16, num_workers=1, multiprocessing_context="fork"):
     torch.testing.assert_close(fast(batch), expected, rtol=1e-3, atol=1e-3)
-print(numba.threading_layer())
+print("done")
+"""
+
+THREADS_STARTED = """
+import psutil, torch, resnetkit as rk
+
+torch.set_num_threads(2)
+model, x = rk.create("resnet8"), torch.randn(64, 3, 32, 32)
+fast = rk.accelerate(model, capture=False)
+model(x)
+before = psutil.Process().num_threads()
+fast(x)
+print(psutil.Process().num_threads() - before)
 """
 
 
@@ -42,9 +54,9 @@ def test_the_other_vector_width():
     assert " passed" in python("-m", "pytest", "-qx", *tests, RESNETKIT_LANES=str(24 - LANES))
 
 
-def test_two_threads_and_a_forking_loader_on_the_workqueue_layer():
-    assert python("-c", TWO_THREADS_AND_A_FORK, NUMBA_THREADING_LAYER="workqueue").strip() == "workqueue"
+def test_two_threads_and_a_forking_loader():
+    assert python("-c", TWO_THREADS_AND_A_FORK).strip() == "done"
 
 
-def test_two_threads_and_a_forking_loader_on_the_default_layer():
-    assert python("-c", TWO_THREADS_AND_A_FORK).strip() in ("omp", "tbb", "workqueue")
+def test_the_kernels_start_no_threads_of_their_own():
+    assert python("-c", THREADS_STARTED, NUMBA_THREADING_LAYER="workqueue").strip() == "0"

@@ -6,11 +6,10 @@ builds a job checks the shapes and keeps the tensors alive.
 """
 
 import ctypes
-import os
 import struct
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -19,13 +18,13 @@ import torch
 from numba import types
 
 from resnetkit.kernels.cache import compiled
-from resnetkit.kernels.simd import call_address
+from resnetkit.kernels.simd import call_address, integers
 
 # Functions that kernels call: one that stays a function, and one that is copied into its caller.
 subroutine = partial(numba.njit, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 helper = partial(subroutine, forceinline=True)
 
-_compiling, _starting = threading.RLock(), threading.Lock()
+_compiling = threading.Lock()
 
 
 def address(tensor: torch.Tensor | None) -> int:
@@ -84,12 +83,12 @@ class Launch(NamedTuple):
         if shares == 1:  # Touches no thread pool, so it also works in a forked child.
             kernel.alone(job, 0)
         else:
-            thread_pool()(kernel.compiled.address, job, shares)
+            _parallel_for()(shares, struct.pack("q", kernel.compiled.address) + job)
 
-    def changed(self, places: Sequence[int], *integers: int) -> Launch:
+    def changed(self, places: Sequence[int], *values: int) -> Launch:
         job = bytearray(self.job)
-        for place, integer in zip(places, integers, strict=True):
-            struct.pack_into("q", job, place, integer)
+        for place, value in zip(places, values, strict=True):
+            struct.pack_into("q", job, place, value)
         return Launch(self.kernel, bytes(job), self.shares)
 
 
@@ -97,40 +96,29 @@ def kernel(job_type: type) -> Callable[[Callable[..., None]], Kernel]:
     return lambda function: Kernel(job_type, function)
 
 
-def _spread(function: int, job: int, shares: int) -> None:
-    for share in numba.prange(shares):
-        call_address(function, job, share)
-
-
-def thread_pool() -> Callable[[int, bytes, int], None]:
-    """The one parallel loop: over the shares of a compiled kernel's job."""
-    with _starting:  # Two first callers would each make a loop, with a lock of its own.
-        return _start_pool()
+def _run_shares(first: int, end: int, context: int) -> None:
+    """`context` points to a kernel's address, with its job behind it."""
+    for share in range(first, end):
+        call_address(integers(context // 4)[0], context + 8, share)
 
 
 @cache
-def _start_pool() -> Callable[[int, bytes, int], None]:
-    if "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
-        numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # OpenMP is PyTorch's pool.
-    threads = torch.get_num_threads()
-    code = compiled(_spread, types.void(types.intp, types.intp, types.intp), parallel=True)
-    loop = ctypes.CFUNCTYPE(None, ctypes.c_ssize_t, ctypes.c_char_p, ctypes.c_ssize_t)(code.address)
-    numba.get_num_threads()  # Starts the pool, which resets OpenMP's thread count.
-    torch.set_num_threads(threads)
-    chosen = threading.local()
-    turn = (
-        threading.Lock() if numba.threading_layer() == "workqueue" else nullcontext()
-    )  # one caller at a time
+def _parallel_for() -> Callable[[int, bytes], None]:
+    """A loop over shares on PyTorch's own threads, through its stable C interface.
 
-    def spread(function: int, job: bytes, shares: int) -> None:
-        with turn:
-            if getattr(chosen, "threads", 0) != torch.get_num_threads():
-                chosen.threads = torch.get_num_threads()
-                numba.set_num_threads(min(chosen.threads, numba.config.NUMBA_NUM_THREADS))
-            loop(function, job, shares)
+    Numba's pool is PyTorch's only on Linux. Elsewhere each of the two would spin while the other works.
+    """
+    library = ctypes.CDLL("torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__)
+    loop = library.torch_parallel_for
+    loop.argtypes = *[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_char_p
+    with _compiling:
+        code = compiled(_run_shares, types.void(types.int64, types.int64, types.intp))
 
-    spread.code = code  # type: ignore[attr-defined]  # The machine code lives as long as this does.
-    return spread
+    def run(shares: int, context: bytes) -> None:
+        if loop(0, shares, 1, code.address, context):
+            raise RuntimeError("PyTorch could not run a kernel on its threads.")
+
+    return run
 
 
 def _numba_type(kind: type) -> types.Type:
