@@ -90,18 +90,25 @@ def _move_line(line: Any, stride: Value, outputs: Value, pack: Value) -> None:
 
 @emitted
 def _transform(stage: Value, step: Value, packed: Value, place: Value, inputs: Value, pack: Value) -> None:
-    """Between 3x3 taps on the stage, `step` apart, and Winograd's 6x6 places in a panel."""
+    """Between 3x3 taps on the stage, `step` apart, and Winograd's 6x6 places in a panel.
+
+    The 18 vectors between the pass down and the pass across would not fit in AVX2's or NEON's registers.
+    They wait in the panel, so unpacking spoils it.
+    """
     size = winograd.WINDOW
     for packing in cases(pack > 0):
         for staged, panel in walk(inputs, (stage, PANEL), (packed, PANEL)):
             taps = [[(staged, (3 * y + x) * step) for x in range(3)] for y in range(3)]
             rows = [panel.at(size * y * place) for y in range(size)]
             places = [[(row, x * place) for x in range(size)] for row in rows]
-            given, made = (taps, places) if packing else (places, taps)
+            between = [row[:3] for row in places]
+            down = list(zip(zip(*taps, strict=True), zip(*between, strict=True), strict=True))
+            across = list(zip(between, places, strict=True))
             transform = winograd.filter_in if packing else winograd.filter_out
-            columns = ([memory[index] for memory, index in column] for column in zip(*given, strict=True))
-            for row, values in zip(made, winograd.both_ways(transform, columns), strict=True):
-                for (memory, index), value in zip(row, values, strict=True):
+            for short, long in down + across if packing else across + down:
+                given, made = (short, long) if packing else (long, short)
+                values = transform([memory[index] for memory, index in given])
+                for (memory, index), value in zip(made, values, strict=True):
                     memory[index] = value
 
 

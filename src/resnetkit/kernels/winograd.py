@@ -2,13 +2,13 @@
 
     outputs = data_out(data_in(6x6 pixels) * filter_in(3x3 weights))
 
-Each function transforms one row; `both_ways` applies it to the rows and columns of a square. They
+Each function transforms one row, and is applied to the rows and then the columns of a square. They
 work on anything that adds and multiplies. The method is from Lavin and Gray, "Fast Algorithms for
 Convolutional Neural Networks" (2015). Polynomials are evaluated at 0, ±A, ±B and infinity. With
 A * B = 1 the constants stay near 1, which keeps rounding errors small.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 Row = Sequence[Any]
@@ -17,11 +17,6 @@ Transform = Callable[[Row], Row]
 TILE, WINDOW = 4, 6
 A, B = 0.5**0.5, 2.0**0.5
 _AT_A, _AT_B = -2 / 3, 1 / 6  # 1 / the product of a point's distances to the other finite points
-
-
-def both_ways(transform: Transform, rows: Iterable[Row]) -> Iterable[Row]:
-    """Yields the result column by column, so that a caller can store each before the next is made."""
-    return map(transform, zip(*map(transform, rows), strict=True))
 
 
 def _plus_minus(even: Any, factor: float, odd: Any) -> tuple[Any, Any]:
