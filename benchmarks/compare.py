@@ -50,6 +50,7 @@ def main():
         commands[part] = [getattr(args, PARTS[part])] if PARTS[part] else ["--compile"] * (part == "step")
     for part, arguments in commands.items():
         table = subprocess.check_output([sys.executable, HERE / f"{part}.py", *arguments], text=True)
+        table = "".join(line for line in table.splitlines(True) if line.startswith("|"))  # Peers print too.
         print(table, flush=True)
         write_table(part, table)
 

@@ -1,14 +1,16 @@
-"""Time float32 inference at 224 pixels beside ONNX Runtime and OpenVINO, which must be installed.
+"""Time float32 inference at 224 pixels beside ONNX Runtime, OpenVINO and MNN, which must be installed.
 
     python benchmarks/inference.py [--rounds N]
 
-All three run the same weights on the same number of threads, and must agree. They take turns, each for
+All run the same weights on the same number of threads, and must agree. They take turns, each for
 several calls in a row, after a pause in which the threads of the one before stop spinning.
 """
 
 import argparse
 import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -21,6 +23,25 @@ import resnetkit as rk
 CASES = [(name, batch) for name in ("resnet18", "resnet50") for batch in (1, 16)]
 
 
+def mnn(path, array, threads):
+    import MNN
+
+    # The library's own converter, without its command, which sends a report.
+    converted = path + ".mnn"
+    arguments = ["mnnconvert", "-f", "ONNX", "--modelFile", path, "--MNNModel", converted]
+    convert = f"import _tools; _tools.mnnconvert({arguments!r})"
+    subprocess.run([sys.executable, "-c", convert], check=True, capture_output=True)
+    settings = {"backend": 0, "numThread": threads, "precision": "normal"}
+    runtime = MNN.nn.create_runtime_manager((settings,))
+    module = MNN.nn.load_module_from_file(converted, ["x"], ["y"], runtime_manager=runtime)
+
+    def call():
+        result = module.forward([MNN.expr.const(array, list(array.shape), MNN.expr.NCHW)])[0]
+        return MNN.expr.convert(result, MNN.expr.NCHW).read().copy()
+
+    return call
+
+
 def peers(model, images):
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # or importing it sends a report
     import onnxruntime
@@ -30,23 +51,30 @@ def peers(model, images):
     threads, array = torch.get_num_threads(), images.numpy()
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "model.onnx"))
-        torch.onnx.export(model, (images,), path, input_names=["x"], verbose=False)
+        torch.onnx.export(
+            model, (images,), path, input_names=["x"], output_names=["y"], external_data=False, verbose=False
+        )
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         session = onnxruntime.InferenceSession(path, options)
         settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
         request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+        on_mnn = mnn(path, array, threads)
     return {
         "ONNX Runtime": lambda: session.run(None, {"x": array})[0],
         "OpenVINO": lambda: request.infer(array)[0],
+        "MNN": on_mnn,
     }
 
 
 @torch.no_grad()
 def measure(name, batch, rounds):
     model, images = rk.create(name).eval(), torch.randn(batch, 3, 224, 224)
-    fast = rk.accelerate(model)
-    calls, expected = {"ours": lambda: fast(images), **peers(model, images)}, model(images)
+    frozen, fast = rk.freeze(model), rk.accelerate(model)
+    calls, expected = (
+        {"frozen": lambda: frozen(images), "accelerated": lambda: fast(images), **peers(model, images)},
+        model(images),
+    )
     for call in calls.values():
         assert (torch.as_tensor(call()) - expected).norm() < 1e-4 * expected.norm()
     times = {side: [] for side in calls}
@@ -61,10 +89,24 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
-    heading("Network", "Batch", "Ours, images/s", "ONNX Runtime", "OpenVINO", "Ratio to the faster")
+    heading(
+        "Network",
+        "Batch",
+        "`freeze`, images/s",
+        "`accelerate`",
+        "ONNX Runtime",
+        "OpenVINO",
+        "MNN",
+        "`freeze` to the fastest",
+    )
     for name, batch in CASES:
-        ours, *others = measure(name, batch, rounds).values()
-        row(name, batch, *(f"{batch / each:.1f}" for each in (ours, *others)), f"{min(others) / ours:.2f}x")
+        ours, accelerated, *others = measure(name, batch, rounds).values()
+        row(
+            name,
+            batch,
+            *(f"{batch / each:.1f}" for each in (ours, accelerated, *others)),
+            f"{min(others) / ours:.2f}x",
+        )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 from .acceleration import accelerate as accelerate
+from .acceleration import freeze as freeze
 from .api.check import check as check
 from .api.embed import embed as embed
 from .api.evaluate import evaluate as evaluate

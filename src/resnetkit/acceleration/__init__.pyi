@@ -2,3 +2,5 @@ from .accelerated import Accelerated as Accelerated
 from .accelerated import accelerate as accelerate
 from .costs import worth_capturing as worth_capturing
 from .coverage import Coverage as Coverage
+from .frozen import Frozen as Frozen
+from .frozen import freeze as freeze

@@ -14,7 +14,7 @@ from resnetkit.kernels.filters import Filters, Part, move_filters
 from resnetkit.kernels.launch import Launch, address, helper, kernel, portion
 from resnetkit.kernels.maps import Sink, Source
 from resnetkit.kernels.matmul import Left, Panel, matmul
-from resnetkit.kernels.memory import scratch_memory
+from resnetkit.kernels.memory import new_floats, scratch_memory
 from resnetkit.kernels.planning import Layout, Plan
 from resnetkit.kernels.processor import LANES, PANEL
 from resnetkit.kernels.schemes import Axis
@@ -33,7 +33,8 @@ class Job(NamedTuple):
     source: Source
     partner: Source  # without data if the weights need no gradient
     sink: Sink  # without data if only the weights need one
-    weight: int
+    weight: int  # 0 if the weights are packed already,
+    packed: int  # and then where they are. A job with both only packs them.
     gradients: int  # [groups, *weight.shape], each with the weight's strides
     weight_size: int
     scratch: int
@@ -66,7 +67,7 @@ def _aim_streams(job: Job, block: Block, alone: bool, table: int) -> None:
     following = block.channel + block.channels
     if not alone:
         _stream_maps(job, block, table)
-    elif filters.output_stride > filters.input_stride:
+    elif job.weight and filters.output_stride > filters.input_stride:
         outputs = max(min(block.channels, filters.outputs - following), 0)
         add_stream(table, job.weight + following * filters.output_stride, outputs * filters.output_stride)
     parts = (
@@ -79,12 +80,16 @@ def _aim_streams(job: Job, block: Block, alone: bool, table: int) -> None:
 def _multiply(job: Job, block: Block, part: Part, scratch: int, for_weights: bool, add: bool) -> None:
     """results (+)= windows @ weights, or else: the weights' gradient (+)= windows.T @ partner."""
     layout, table = job.layout, integers(job.layout.products)
+    packed = scratch + (layout.gradient if for_weights else layout.packed)
+    if job.packed:
+        packed = job.packed + block.channel // PANEL * job.filters.packed_panel
     for p in range(0, 5 * layout.product_count, 5):
         windows, depth = scratch + table[p] + part.input, table[p + 3] + part.inputs - layout.reach
         following = table[p + 6 if p + 5 < 5 * layout.product_count else 1]
+        if job.packed and p + 5 == 5 * layout.product_count and block.tiles == layout.tiles:
+            following += block.channels // PANEL * job.filters.packed_panel
         for panel in range((block.channels + PANEL - 1) // PANEL):
             at, columns = table[p + 1] + panel * job.filters.packed_panel, block.channels - panel * PANEL
-            packed = scratch + (layout.gradient if for_weights else layout.packed)
             weights = Panel(packed + at, PANEL)
             soon = packed + (at + job.filters.packed_panel if columns > PANEL else following)
             results = Panel(scratch + layout.results + table[p + 2] + panel * PANEL, layout.result_tile)
@@ -122,7 +127,7 @@ def _apply_weights(job: Job, block: Block, scratch: int, first: bool) -> None:
     layout = job.layout
     for i in range(0, job.filters.inputs, layout.reach):
         part = _part(job, block, i)
-        if first:
+        if first and job.weight:
             move_filters(job.filters, job.weight, part, scratch + layout.packed, scratch + layout.stage, True)
         _multiply(job, block, part, scratch, False, i > 0)
 
@@ -137,6 +142,10 @@ def convolution_kernel(jobs: Any, share: int) -> None:
     job = jobs[0]
     layout, filters = job.layout, job.filters
     scratch = job.scratch + share * layout.scratch
+    if job.weight and job.packed:
+        whole = Part(0, filters.inputs, 0, filters.outputs)
+        move_filters(filters, job.weight, whole, job.packed, scratch + layout.stage, True)
+        return
     group, split = divmod(share, layout.splits)
     first_tile, end_tile = portion(layout.tiles, layout.groups, group)
     first_panel, end_panel = portion((filters.outputs + PANEL - 1) // PANEL, layout.splits, split)
@@ -167,6 +176,20 @@ def convolution_kernel(jobs: Any, share: int) -> None:
                 write_tiles(job.sink, job.rows, job.columns, block, results, filters.winograd, share)
 
 
+def _job(plan: Plan, source: Source, partner: Source, sink: Sink, *weights: int) -> Job:
+    scratch = address(scratch_memory(plan.scratch))
+    return Job(plan.rows, plan.columns, plan.filters, plan.layout, source, partner, sink, *weights, scratch)  # type: ignore[call-arg]
+
+
+def pack_weights(plan: Plan, weight: torch.Tensor) -> torch.Tensor:
+    """All the weights in panels, for plans that are `prepacked` and have this one's scheme."""
+    packed = new_floats(-(-plan.filters.outputs // PANEL) * plan.filters.packed_panel)
+    convolution_kernel(
+        _job(plan, NO_SOURCE, NO_SOURCE, Sink(0, 0, 0, 0), address(weight), address(packed), 0, 0)
+    )
+    return packed
+
+
 def prepare_convolution(
     plan: Plan,
     source: Source,
@@ -175,8 +198,9 @@ def prepare_convolution(
     partner: Source = NO_SOURCE,
     gradients: int = 0,
 ) -> Launch:
-    memory = address(weight), gradients, weight.numel(), address(scratch_memory(plan.scratch))
-    job = Job(plan.rows, plan.columns, plan.filters, plan.layout, source, partner, sink, *memory)
+    """For a `prepacked` plan, `weight` is what `pack_weights` gave."""
+    weights = (0, address(weight)) if plan.prepacked else (address(weight), 0)
+    job = _job(plan, source, partner, sink, *weights, gradients, weight.numel())
     return convolution_kernel.prepare(job, plan.layout.groups * plan.layout.splits)
 
 

@@ -1,7 +1,7 @@
 """Moves weights between PyTorch's layout, whatever its strides, and the matrix kernel's panels.
 
-Weights are packed anew in every call, a cache-sized range at a time. Nothing is remembered, so
-no way of changing a parameter can leave a stale copy.
+Unless they are constants, weights are packed anew in every call, a cache-sized range at a time. So no way
+of changing a parameter can leave a stale copy.
 """
 
 from typing import Any, NamedTuple

@@ -8,6 +8,7 @@ from torch import Tensor
 from resnetkit.kernels import operators
 from resnetkit.kernels.batch_norm import SCALE, SHIFT, prepare_fit, row
 from resnetkit.kernels.checks import checked_convolution
+from resnetkit.kernels.constants import constants
 from resnetkit.kernels.convolution import convolution_kernel, prepare_convolution
 from resnetkit.kernels.functions import Input, new_output, new_sink
 from resnetkit.kernels.launch import Launch, address
@@ -24,7 +25,7 @@ class _Call(NamedTuple):
     """A call's launches, and all that they take for granted."""
 
     assumptions: tuple
-    fitting: Launch
+    fitting: Launch | None  # None if the coefficients are made of constants
     convolving: Launch
     plan: Plan
     coefficients: Tensor
@@ -41,14 +42,16 @@ def _needs_gradient(*values: Any) -> bool:
     return any(isinstance(part, Tensor) and part.requires_grad for part in parts)
 
 
+def _identity(x: Tensor) -> Any:
+    constant = constants.get(id(x))
+    return constant.number if constant else (x.data_ptr(), x.shape, x.stride(), x.dtype)
+
+
 def _assumptions(value: Any, layer: Conv, norm: Norm | None, shortcut: Any) -> tuple | None:
     """What a call's jobs depend on. None unless its maps come straight from the kernels."""
     if not _untouched(value) or not (shortcut is None or _untouched(shortcut)):
         return None
-    settings = [
-        (each.data_ptr(), each.shape, each.stride(), each.dtype) if isinstance(each, Tensor) else each
-        for each in (*layer, *(norm or ()))
-    ]
+    settings = [_identity(each) if isinstance(each, Tensor) else each for each in (*layer, *(norm or ()))]
     return value.shape, shortcut and shortcut.shape, settings, torch.get_num_threads()
 
 
@@ -57,7 +60,7 @@ class FinishedConvolution:
 
     For one picture, checking a layer and describing its job in Python would take a fifth of the
     time. So a call that is like the last one runs that one's jobs again, on its own maps. The jobs
-    hold only addresses: the parameters' values are read anew each time.
+    hold only addresses: the parameters' values are read anew each time, unless they are constants.
     """
 
     def __init__(self, activated: bool) -> None:
@@ -80,7 +83,8 @@ class FinishedConvolution:
             return None
         out = new_map(*last.shape)
         memory = value.raw, shortcut and shortcut.raw, out, scratch_memory(last.plan.scratch)
-        last.fitting.run()
+        if last.fitting:
+            last.fitting.run()
         last.convolving.changed(_VARYING, *map(address, memory)).run()
         return Pending(out, last.channels)
 
@@ -99,10 +103,16 @@ class FinishedConvolution:
         coefficients, fitting = prepare_fit(out, shape.outputs, bias, norm, None)
         steps = address(residual.raw) if residual else 0, row(coefficients, SCALE), row(coefficients, SHIFT)
         sink = new_sink(out, out, None, Kind.FINISHED, *steps, self.activated)
-        forward = plan(shape, weight.stride(), False, torch.get_num_threads())
+        constant = constants.get(id(layer.weight))
+        forward = plan(shape, weight.stride(), False, torch.get_num_threads(), constant is not None)
+        lasting = constant or weight is layer.weight
+        if constant:
+            weight = constant.packed_for(forward, weight)
         convolving = prepare_convolution(forward, given.source(), weight, sink)
         fitting.run()
         convolving.run()
-        if assumed is not None and weight is layer.weight:
-            self.last = _Call(assumed, fitting, convolving, forward, coefficients, out.shape, shape.outputs)
+        if assumed is not None and lasting:
+            folded = all(id(each) in constants for each in (bias, *(norm or ())) if isinstance(each, Tensor))
+            refitting = None if folded else fitting
+            self.last = _Call(assumed, refitting, convolving, forward, coefficients, out.shape, shape.outputs)
         return result

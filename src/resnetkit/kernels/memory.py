@@ -46,8 +46,12 @@ def new_map(
     return torch.from_numpy(values.transpose(0, 3, 1, 2))
 
 
+def new_floats(count: int) -> torch.Tensor:
+    return torch.from_numpy(_aligned(4 * count).view(np.float32))
+
+
 def scratch_memory(floats: int) -> torch.Tensor:
     """Memory that the calling thread reuses from layer to layer, so that it stays in the caches."""
     if not hasattr(_local, "scratch") or _local.scratch.numel() < floats:
-        _local.scratch = torch.from_numpy(_aligned(4 * floats).view(np.float32)).zero_()
+        _local.scratch = new_floats(floats).zero_()
     return _local.scratch

@@ -21,6 +21,8 @@ PACKED_LIMIT, WINDOWS_LIMIT = 1_250_000, 2_500_000
 FEWEST_TILES = 4 * ROWS
 # Below this many cycles, waking a thread costs more than it saves.
 WORTH_A_THREAD = 20_000
+# Cycles for a core to fetch one vector from memory.
+STREAMING = 6
 
 
 class Shape(NamedTuple):
@@ -65,7 +67,8 @@ class Plan(NamedTuple):
     filters: Filters
     layout: Layout
     multiplications: int  # for each tile and pair of channels
-    tables: tuple[torch.Tensor, ...]  # kept alive for the addresses above
+    tables: tuple[torch.Tensor, ...]  # the taps' offsets and the products, kept alive for the addresses above
+    prepacked: bool  # whether the weights are packed beforehand, all of them
 
     @property
     def scratch(self) -> int:
@@ -83,11 +86,13 @@ class _Option(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def plan(shape: Shape, strides: tuple[int, ...], backward: bool, threads: int) -> Plan:
+def plan(
+    shape: Shape, strides: tuple[int, ...], backward: bool, threads: int, prepacked: bool = False
+) -> Plan:
     """`strides` are the weights'. Going `backward`, the kernel's inputs are the layer's outputs."""
     inputs, outputs = (shape.outputs, shape.inputs) if backward else (shape.inputs, shape.outputs)
     options = [
-        _option(scheme, shape.images, inputs, round_up(outputs), groups, splits, backward)
+        _option(scheme, shape.images, inputs, round_up(outputs), groups, splits, backward, prepacked)
         for scheme in schemes(shape.rows, shape.columns, backward)
         for splits in range(1, min(threads, -(-outputs // PANEL)) + 1)
         for groups in {1, min(threads // splits, shape.images * scheme.rows.tiles * scheme.columns.tiles)}
@@ -111,11 +116,20 @@ def plan(shape: Shape, strides: tuple[int, ...], backward: bool, threads: int) -
     layout = _layout(best, shape.images, filters)
     products = _table(_products(scheme, filters, layout))
     layout = layout._replace(products=address(products), product_count=len(products))
-    return Plan(scheme.rows, scheme.columns, filters, layout, len(scheme.links), (offsets, products))
+    return Plan(
+        scheme.rows, scheme.columns, filters, layout, len(scheme.links), (offsets, products), prepacked
+    )
 
 
 def _option(
-    scheme: Scheme, images: int, inputs: int, outputs: int, groups: int, splits: int, backward: bool
+    scheme: Scheme,
+    images: int,
+    inputs: int,
+    outputs: int,
+    groups: int,
+    splits: int,
+    backward: bool,
+    prepacked: bool,
 ) -> _Option:
     """Block sizes for one way to share the work, and a rough count of the slowest thread's cycles."""
     tiles = -(-images * scheme.rows.tiles * scheme.columns.tiles // groups)
@@ -130,7 +144,7 @@ def _option(
         width, min(widest, max(CACHE // 4 // weights, 4 * PANEL)) if stationary else widest, PANEL
     )
     reach = inputs
-    if stationary and tiles <= FEWEST_TILES and weights * span > CACHE // 4:
+    if stationary and not prepacked and tiles <= FEWEST_TILES and weights * span > CACHE // 4:
         # Packing is most of the work, so each part is used before it leaves the cache.
         span = _even_part(width, (4 if backward else 1) * PANEL, PANEL)
         reach = min(_even_part(inputs, min(CACHE // 4 // (scheme.packed_taps * span), DEPTH), LINE), inputs)
@@ -144,6 +158,8 @@ def _option(
     writing = tiles * scheme.places_out * width
     multiplying = max(tiles, 4) * len(scheme.links) * (inputs + 4) * width / 2
     packing = (3 * len(scheme.taps) + 2 * scheme.packed_taps * scheme.winograd) * inputs * width
+    if prepacked:  # They come from memory while the multipliers work.
+        packing = max(STREAMING * weights * width - int(multiplying), 0)
     cycles = (moving * (reading + writing) + multiplying + packing) / LANES
     return _Option(
         cycles + WORTH_A_THREAD * (groups * splits > 1), scheme, groups, splits, block, span, reach
