@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -119,3 +120,14 @@ def test_triton_reports_no_leaks_at_exit():
     program = "import triton; from resnetkit.cli import main; main()"
     result = subprocess.run([sys.executable, "-c", program, "--version"], capture_output=True, check=True)
     assert result.stderr == b""
+
+
+def test_a_pipe_gets_utf_8_whatever_the_code_page():
+    script = (
+        "from sys import stdout, stderr; from resnetkit.cli import main, app;"
+        "app.app = lambda *_, **__: [print('\\u732b\\xe9', file=f, end='') for f in (stdout, stderr)];"
+        "main()"
+    )
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment)
+    assert done.stdout == done.stderr == "猫é".encode()

@@ -28,9 +28,9 @@ def cache(tmp_path, monkeypatch):
 
 
 def test_the_summary_and_the_page(tmp_path):
-    folder = class_folders(tmp_path / "photos", {"train/[b]a": 3, "train/<b>": 2, "test/<b>": 1})
-    (folder / "train/<b>/empty.jpg").touch()
-    photo(0).save(folder / "test/<b>/leak.png")
+    folder = class_folders(tmp_path / "photos", {"train/[b]a": 3, "train/&lt;": 2, "test/&lt;": 1})
+    (folder / "train/&lt;/empty.jpg").touch()
+    photo(0).save(folder / "test/&lt;/leak.png")
     before = snapshot(tmp_path)
     lines = check(folder).stdout.splitlines()
     assert snapshot(tmp_path) == before
@@ -41,7 +41,7 @@ def test_the_summary_and_the_page(tmp_path):
     )
     assert check(folder, "--page", tmp_path / "check.html").exit_code == 0
     page = (tmp_path / "check.html").read_text()
-    assert "leak.png" in page and "data:image/" in page and "&lt;b&gt;" in page
+    assert "leak.png" in page and "data:image/" in page and "&amp;lt;" in page
 
 
 def test_a_page_never_replaces_the_data(tmp_path):

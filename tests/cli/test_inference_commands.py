@@ -38,7 +38,7 @@ def test_predict_goes_on_past_a_bad_file_and_then_fails(resnet):
     assert [row["label"] for row in good] == [name for name in CLASSES for _ in range(2)]
     assert all(row["top"][0]["probability"] == row["probability"] > 0.5 for row in good)
     table = resnet("predict model photos")
-    assert table.exit_code == 0 and table.stdout.count("<b>red") == 4
+    assert table.exit_code == 0 and table.stdout.count("&lt;red") == 4
 
 
 def test_csv_keeps_names_as_text(resnet, tmp_path):
@@ -46,7 +46,7 @@ def test_csv_keeps_names_as_text(resnet, tmp_path):
     text = (tmp_path / "out.csv").read_text()
     assert text == resnet("predict model photos --csv - --top 2").stdout
     rows = list(csv.DictReader(io.StringIO(text)))
-    assert [row["label"] for row in rows[::2]] == ["<b>red", "'=1+1", "blue"]
+    assert [row["label"] for row in rows[::2]] == ["&lt;red", "'=1+1", "blue"]
     assert all(float(row["probability"]) > float(row["probability_2"]) for row in rows)
 
 
@@ -107,7 +107,7 @@ def test_explain_gives_each_photo_its_own_file(resnet, tmp_path):
     assert resnet("explain model photos --out maps").exit_code == 0
     assert len(list((tmp_path / "maps").glob("*.png"))) == 6
     page = (tmp_path / "maps/index.html").read_text()
-    assert "&lt;b&gt;red" in page and "<b>red" not in page
+    assert "&amp;lt;red" in page and "&lt;red" not in page
     assert "Did you mean blue" in resnet("explain model photos --out other --class blu").stderr
     assert not (tmp_path / "other").exists()
 

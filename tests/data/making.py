@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -45,7 +47,7 @@ def class_folders(root, counts, size=(96, 72)):
 def by_name(dataset, root):
     """Each readable file's class and split."""
     return {
-        name.removeprefix(f"{root}/"): (dataset.classes[label], split.name)
+        Path(name.removeprefix(f"{root}{os.sep}")).as_posix(): (dataset.classes[label], split.name)
         for split in dataset.splits.values()
         for name, label in zip(split.names, split.labels, strict=True)
     }

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -32,7 +34,7 @@ def test_training_says_what_it_leaves_out(tmp_path):
     assert kept.classes == ("a", "b")
     gone = {"train/a/0.png", "train/b/misfiled.png", "test/z/0.png"}
     assert set(by_name(dataset, tmp_path)) - set(by_name(kept, tmp_path)) == gone
-    assert all(any(name in line for line in notes.lines) for name in [*gone, "empty.jpg"])
+    assert all(any(str(Path(name)) in line for line in notes.lines) for name in [*gone, "empty.jpg"])
     assert len(dataset.for_training(keep_all=True).train) == 7
 
 

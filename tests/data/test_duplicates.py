@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,7 +12,7 @@ from tests.data.making import arrows, class_folders, encoded, photo
 
 
 def names(groups):
-    return sorted(sorted(copy.path.rpartition("/")[2] for copy in group) for group in groups)
+    return sorted(sorted(Path(copy.path).name for copy in group) for group in groups)
 
 
 @given(st.lists(st.tuples(st.integers(0, 19), st.integers(0, 19)), max_size=25))

@@ -10,7 +10,7 @@ from resnetkit.data import Preprocessing, open_dataset
 from resnetkit.inference import Classifier, Views, calibrate
 from resnetkit.models import architecture, build
 
-CLASSES = ("<b>red", "=1+1", "blue")
+CLASSES = ("&lt;red", "=1+1", "blue")  # markup and a formula, which can also name folders on Windows
 SIDE, SQUARE = 24, 8
 
 

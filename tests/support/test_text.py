@@ -1,4 +1,6 @@
 import json
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,4 +50,7 @@ def test_json_is_strict_whatever_the_result_holds():
     ],
 )
 def test_only_the_folders_of_absolute_paths_are_dropped(text, paths, expected):
-    assert without_folders(text, paths) == expected
+    def native(text):
+        return re.sub(r"(?<!\S)/", "C:/", text).replace("/", "\\") if os.name == "nt" else text
+
+    assert without_folders(native(text), map(native, paths)) == native(expected)

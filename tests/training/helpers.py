@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import signal
 import socket
 import sys
 import time
@@ -77,7 +78,7 @@ class Listener(Progress):
 
 def stop_at(last, number=2):
     """A listener that sends this process a signal, Ctrl-C's by default, once step `last` has ended."""
-    return Listener(lambda step: step == last and os.kill(os.getpid(), number))
+    return Listener(lambda step: step == last and signal.raise_signal(number))
 
 
 def _command(args, folder, name, environment):

@@ -11,6 +11,7 @@ from resnetkit.api.finished import Run, needs_mending, read_result
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress, importing
+from resnetkit.support.shell import quoted
 from resnetkit.training.config import Typed, flatten, laid_over, over_config, read_config
 from resnetkit.training.folders import RunFolder, new_run
 from resnetkit.training.inputs import Inputs
@@ -102,7 +103,7 @@ def _allowed(changes: Typed, folder: RunFolder) -> Typed:
     if fixed := [key for key in changes if key not in MAY_CHANGE_ON_RESUMING]:
         raise UserError(
             f"Resuming cannot change {fixed[0]}, only {', '.join(MAY_CHANGE_ON_RESUMING)}.\n"
-            f"To start a new one like it, use: resnet train --config {folder.config}"
+            f"To start a new one like it, use: resnet train --config {quoted(folder.config)}"
         )
     return changes
 

@@ -10,12 +10,14 @@ import sys
 
 def main() -> None:
     from resnetkit.cli.app import app
+    from resnetkit.support.shell import expanded
 
-    # A name that the stream cannot encode must not end a command.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    # A pipe on Windows would get a local code page. No name may end a command.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     try:
-        app(prog_name="resnet")
+        app(expanded(sys.argv[1:]) if sys.platform == "win32" else None, prog_name="resnet")
     finally:
         # Python would search all of PyTorch for garbage on its way out. But Triton, which PyTorch's
         # compiler imports, prints a page about leaks unless that search frees its objects.

@@ -1,6 +1,5 @@
 """`resnet train` and `resnet resume`."""
 
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +8,7 @@ import typer
 
 from resnetkit.cli.options import set_option, settings_of
 from resnetkit.cli.output import JsonFlag, complain, print_json, print_line
+from resnetkit.support.shell import quoted
 from resnetkit.support.text import duration
 
 if TYPE_CHECKING:
@@ -141,7 +141,7 @@ def show(work: Callable[[], Run], as_json: bool) -> None:
 
 
 def print_summary(run: Run) -> None:
-    folder = shlex.quote(str(run.run))
+    folder = quoted(run.run)
     print_line(f"Trained by the {run.recipe} recipe in {duration(run.seconds)}.")
     print_line(
         f"Accuracy: {run.accuracy:.2%} on {run.split} ({run.correct:,} of {run.total:,}), "
@@ -153,7 +153,7 @@ def print_summary(run: Run) -> None:
     print_line()
     print_line("Next, open the report in a browser, or try:")
     if run.data:
-        print_line(f"  resnet evaluate {folder} {shlex.quote(run.data)}")
+        print_line(f"  resnet evaluate {folder} {quoted(run.data)}")
     if run.data == "digits":
         print_line("  resnet train cifar10")
         print_line("  resnet train FOLDER, with a folder of photos for each class in it")

@@ -1,7 +1,9 @@
 """Numbered collections of pictures that are not decoded yet."""
 
+import hashlib
 import io
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,6 +11,9 @@ from typing import Any
 
 import numpy as np
 import xxhash
+
+if sys.platform == "win32":
+    from resnetkit.support import windows
 
 
 def hashed(*parts: object) -> int:
@@ -20,9 +25,20 @@ def file_stamp(path: str | os.PathLike[str]) -> int:
     """Changes when the file does, also if a copy has kept the old modification time."""
     try:
         status = os.stat(path)  # noqa: PTH116 (a Path for each of 100,000 files costs more than the call)
+        change = _last_change(path, status)
     except OSError, ValueError:
         return hashed(os.fspath(path))
-    return hashed(os.fspath(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return hashed(os.fspath(path), status.st_ino, status.st_size, status.st_mtime_ns, change)
+
+
+def _last_change(path: str | os.PathLike[str], status: os.stat_result) -> int | bytes:
+    if sys.platform != "win32":
+        return status.st_ctime_ns
+    else:  # where st_ctime is the time of creation
+        if time := windows.change_time(path):
+            return time
+        with io.FileIO(path) as file:
+            return hashlib.file_digest(file, "sha1").digest()
 
 
 class Images(ABC):

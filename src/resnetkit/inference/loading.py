@@ -16,6 +16,7 @@ from resnetkit.inference.weights import fit, network_with
 from resnetkit.models import Architecture, Network, architecture, build
 from resnetkit.support.errors import UserError, no_model
 from resnetkit.support.progress import SILENT, Progress
+from resnetkit.support.shell import quoted
 from resnetkit.support.validation import validated
 
 Source = str | os.PathLike[str]
@@ -47,7 +48,9 @@ def load(
             classifier = Classifier(model.eval(), None, classifier.classes, classifier.preprocessing)
     elif path.is_dir():
         advice = (
-            f" Its training has not finished; to go on, run: resnet resume {path}" if _is_run(path) else ""
+            f" Its training has not finished; to go on, run: resnet resume {quoted(path)}"
+            if _is_run(path)
+            else ""
         )
         raise UserError(f"The folder {path} holds no {FILE_NAME}.{advice}")
     else:

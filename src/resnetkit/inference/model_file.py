@@ -13,6 +13,7 @@ from resnetkit.inference.views import Views
 from resnetkit.models import Architecture
 from resnetkit.support.errors import UserError
 from resnetkit.support.plain import plain
+from resnetkit.support.shell import quoted
 from resnetkit.support.tensor_files import ForeignFile, read_tensors, write_tensors
 from resnetkit.support.validation import validated
 
@@ -43,7 +44,7 @@ def read(path: Path) -> tuple[Description, dict[str, Tensor]]:
         if isinstance(error, ForeignFile) or path.suffix in _PYTORCH_SUFFIXES:
             raise UserError(
                 f"{path} is not a resnetkit model file.\n"
-                f"To convert a checkpoint from elsewhere, run: resnet import {path} --out FILE"
+                f"To convert a checkpoint from elsewhere, run: resnet import {quoted(path)} --out FILE"
             ) from error
         raise
     return validated(Description, header, f"field of {path}:"), tensors

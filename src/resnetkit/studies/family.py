@@ -15,7 +15,7 @@ from resnetkit.models import Architecture, Network, architecture, build
 from resnetkit.studies.sample import Sample, sample, shrunk
 from resnetkit.studies.settings import DepthSettings
 from resnetkit.support.errors import UserError
-from resnetkit.support.files import write_text
+from resnetkit.support.files import patiently, write_text
 from resnetkit.support.plain import to_json
 from resnetkit.support.progress import Progress
 from resnetkit.training.checkpoints import Checkpoint
@@ -124,7 +124,7 @@ class Nursery:
                 description=f"{design.name}, seed {seed}",
             )
         except SharedError as error:
-            checkpoint.path.unlink(missing_ok=True)
+            patiently(lambda: checkpoint.path.unlink(missing_ok=True))
             raise UserError(
                 f"{design.name} cannot be trained: its numbers overflow, as `resnet study gradients` shows.\n"
                 "Leave its depth out of --depths. The networks that are finished are kept."
@@ -143,7 +143,7 @@ class Nursery:
         seen = {"train": self.training.fingerprints}
         Classifier(network, design, self.classes, self.training.preprocessing, fingerprints=seen).save(model)
         write_text(model.with_suffix(".json"), to_json(run))
-        checkpoint.path.unlink(missing_ok=True)
+        patiently(lambda: checkpoint.path.unlink(missing_ok=True))
 
     def _batches(self, seed: int) -> Batches:
         """No augmentation: the question is whether a network can fit its training pictures at all."""

@@ -2,14 +2,17 @@
 
 import os
 import re
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
 
 from resnetkit.support.errors import UserError
+
+PATIENCE, PAUSE = 15, 0.05  # seconds
 
 
 @contextmanager
@@ -19,14 +22,23 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
-        with partial.open("r+b") as file:
+        with patiently(lambda: partial.open("r+b")) as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+        patiently(lambda: partial.replace(path))
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def patiently[T](action: Callable[[], T]) -> T:
+    """On Windows and its network shares, a file is denied while a virus scanner or a viewer has it open."""
+    for _ in range(round(PATIENCE / PAUSE)):
+        with suppress(PermissionError):
+            return action()
+        time.sleep(PAUSE)
+    return action()
 
 
 def is_partial(path: Path) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,7 +10,8 @@ from typing import Any
 import filelock
 
 from resnetkit.support.errors import UserError
-from resnetkit.support.files import is_partial, refuse_inside, write_text
+from resnetkit.support.files import is_partial, patiently, refuse_inside, write_text
+from resnetkit.support.shell import quoted
 from resnetkit.training.config import write_config
 
 RUNS = Path("runs")
@@ -30,7 +30,7 @@ class RunFolder:
 
     @property
     def resume_command(self) -> str:
-        return f"resnet resume {shlex.quote(str(self.path))}"
+        return f"resnet resume {quoted(self.path)}"
 
     def holds_run(self) -> bool:
         files = self.config, self.checkpoint, self.metrics, self.model, self.report, self.result
@@ -62,7 +62,7 @@ class RunFolder:
 
     def add_metric(self, record: Mapping[str, Any]) -> None:
         try:
-            with self.metrics.open("a", encoding="utf-8") as file:
+            with patiently(lambda: self.metrics.open("a", encoding="utf-8")) as file:
                 file.write(f"{json.dumps(record)}\n")
         except OSError as error:
             raise UserError(f"Cannot write {self.metrics}: {error.strerror}.") from error

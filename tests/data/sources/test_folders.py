@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -72,7 +74,10 @@ def test_what_is_passed_over_is_said(tmp_path):
 
 def test_links_are_followed_but_not_in_circles(tmp_path):
     write_photos(tmp_path, ["data/a/1.jpg", "elsewhere/2.jpg"])
-    (tmp_path / "data/b").symlink_to(tmp_path / "elsewhere")
+    with suppress(OSError):
+        (tmp_path / "data/b").symlink_to(tmp_path / "elsewhere")
+    if not (tmp_path / "data/b").is_symlink():
+        pytest.skip("needs the right to make links")
     (tmp_path / "data/a/up").symlink_to(tmp_path)
     (tmp_path / "data/a/broken.jpg").symlink_to(tmp_path / "gone.jpg")
     dataset = open_dataset(tmp_path / "data")

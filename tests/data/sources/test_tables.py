@@ -81,5 +81,5 @@ def test_another_encoding_names_the_fix(read, encoding):
 
 def test_an_id_that_fits_two_files_is_refused(read, tmp_path):
     write_photos(tmp_path, ["old/001.jpg"])
-    with pytest.raises(UserError, match=r"Line 2 .* could be .*img/001\.jpg.*old/001\.jpg"):
+    with pytest.raises(UserError, match=r"Line 2 .* could be .*img.001\.jpg.*old.001\.jpg"):
         read("id,label\n001,a")

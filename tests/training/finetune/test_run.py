@@ -1,4 +1,3 @@
-import os
 import shutil
 import signal
 import tomllib
@@ -33,7 +32,7 @@ class StopIn(Notes):
         def advance(units, status="", slowdown=1.0):
             self.left -= description == self.description
             if self.left == 0 and description == self.description:
-                os.kill(os.getpid(), signal.SIGINT)
+                signal.raise_signal(signal.SIGINT)
 
         return nullcontext(advance)
 
