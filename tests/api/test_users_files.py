@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import resnetkit as rk
+from resnetkit.api.explain import _file_name
 from resnetkit.data import open_dataset
 from resnetkit.support.files import atomic
 from tests.data.making import class_folders
@@ -65,3 +66,17 @@ def test_maps_are_no_class_of_data_that_the_model_never_saw():
     for out in ("other/maps", "other/dog"):
         assert len(rk.explain(run, other, out).pictures) == 5
     assert open_dataset(other).digest == digest
+
+
+def test_maps_of_files_with_one_name_each_get_a_name_at_once():
+    class Counting(dict):
+        looks = 0
+
+        def __contains__(self, name):
+            self.looks += 1
+            return super().__contains__(name)
+
+    taken = Counting()
+    names = [_file_name(name, taken) for name in ["a-3.jpg", *["x/a.jpg", "y/A.png"] * 500]]
+    assert names[:4] == ["a-3.map.png", "a.map.png", "A-2.map.png", "a-4.map.png"]
+    assert len({name.lower() for name in names}) == len(names) and taken.looks < 3 * len(names)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from resnetkit import UserError
 from resnetkit.data import Unreadable, decode
@@ -195,3 +195,38 @@ def test_a_closed_pillow_image_is_called_that(tmp_path, kind):
     for image in (after_its_block, after_its_file, closed):
         with pytest.raises(Unreadable, match="closed"):
             decode(image)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 1}])
+def test_a_jpeg_needs_all_its_pixels_but_not_its_end_marker(options):
+    content = encoded(photo(1, (48, 32)), "JPEG", quality=95, **options)
+    for missing in (1, 2):
+        assert error_of(decode(content[:-missing]), decode(content)) == 0
+    for length in range(content.rindex(b"\xff\xda") + 14, len(content) - 8, 3):
+        with pytest.raises(Unreadable, match="cut off"):
+            decode(content[:length])
+
+
+def test_a_pngs_text_never_costs_the_picture():
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("history", "edit " * 10**6, zip=True)
+    content = bytearray(encoded(PICTURE, pnginfo=notes))
+    assert error_of(decode(content)) == 0
+    content[60] ^= 1  # in the text, whose checksum is now wrong
+    assert error_of(decode(content)) == 0
+
+
+def test_a_very_long_picture_is_refused_from_its_header():
+    with pytest.raises(Unreadable, match="100,000 pixels on a side"):
+        decode(png(10_000_000, 1, 8, b""))
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "P", "CMYK"])
+def test_a_huge_picture_is_converted_in_strips_to_the_same_pixels(monkeypatch, mode):
+    image = photo(1, (203, 151)).convert("RGBA")
+    image.putalpha(photo(2, image.size).convert("L"))
+    content = encoded(image.convert(mode), "TIFF" if mode == "CMYK" else "PNG")
+    whole = decode(content, 40)
+    monkeypatch.setattr("resnetkit.data.decoding.HUGE_PIXELS", 1000)
+    monkeypatch.setattr("resnetkit.data.tones.STRIP_PIXELS", 2000)
+    assert error_of(decode(content, 40), whole) == 0

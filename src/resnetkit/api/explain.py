@@ -14,7 +14,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from resnetkit.api.loading import Model, load
 from resnetkit.api.training_data import training_path
-from resnetkit.data import Unreadable, decode
+from resnetkit.data import Unreadable
 from resnetkit.data.ahead import ahead
 from resnetkit.data.sources.listing import class_name
 from resnetkit.data.walking import MAP_MARK, MAP_SUFFIX, contents
@@ -72,7 +72,7 @@ def explain(
     for data in (training_path(classifier), _class_folders_around(folder, classifier.classes)):
         refuse_inside(folder, data, "maps")
     chosen = None if label is None else class_index(classifier.classes, label)
-    sources, taken = sources_of(inputs), set[str]()
+    sources, taken = sources_of(inputs), dict[str, int]()
     explained, cards, errors = list[Explained](), list[Explanation](), list[tuple[str, str]]()
 
     def mapped() -> Iterator[_Mapped]:
@@ -121,7 +121,7 @@ def _open(classifier: Classifier, source: Any) -> tuple[np.ndarray, Image.Image]
     """The network's input and the photo to draw on, or why there are none."""
     preprocessing = classifier.preprocessing
     try:
-        image = decode(source, preprocessing.detail)
+        image = preprocessing.decode(source)
         return preprocessing.resize(image), shrunk(image, FILE_SIDE)
     except UserError as error:
         return error.cause if isinstance(error, Unreadable) else str(error)
@@ -171,12 +171,14 @@ def _peak(heat: np.ndarray, box: Sequence[float], photo: Image.Image) -> tuple[f
     return round(x / photo.width, 3), round(y / photo.height, 3)
 
 
-def _file_name(name: str, taken: set[str]) -> str:
-    """A name for the picture's map that no other picture of this call has, in any letter case."""
-    stem, number = Path(name).stem[:60], 1
-    candidate = f"{stem}{MAP_SUFFIX}"
+def _file_name(name: str, taken: dict[str, int]) -> str:
+    """A name for the picture's map that no other picture of this call has, in any letter case.
+
+    `taken` has the names given so far, each with the last number that was put after it.
+    """
+    stem = candidate = Path(name).stem[:60]
     while candidate.lower() in taken:
-        number += 1
-        candidate = f"{stem}-{number}{MAP_SUFFIX}"
-    taken.add(candidate.lower())
-    return candidate
+        taken[stem.lower()] += 1
+        candidate = f"{stem}-{taken[stem.lower()]}"
+    taken[candidate.lower()] = 1
+    return f"{candidate}{MAP_SUFFIX}"

@@ -24,16 +24,36 @@ if TYPE_CHECKING:
 MAX_DROP = 0.02
 
 ONNX_USAGE = """
-    import json
+    import io, json
     import numpy as np
     import onnxruntime
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageCms, ImageOps
 
+    photo = ImageOps.exif_transpose(Image.open("photo.jpg"))
+    profile = photo.info.get("icc_profile", b"")
+    if photo.mode.startswith("I"):  # 12 or 16 bits
+        values = np.asarray(photo)
+        photo = Image.fromarray(np.uint8(values / (4095 if values.max() < 4096 else 65535) * 255 + 0.5))
+    if photo.mode != "CMYK":
+        photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
+    if profile[16:20] == (b"CMYK" if photo.mode == "CMYK" else b"RGB "):
+        srgb = ImageCms.createProfile("sRGB")
+        photo = ImageCms.profileToProfile(photo, io.BytesIO(profile), srgb, outputMode="RGB")
+    images = np.asarray(photo.convert("RGB"))[None]
+"""
+ONNX_VALUES_USAGE = """
+    import json
+    import imagecodecs
+    import numpy as np
+    import onnxruntime
+
+    values = np.atleast_3d(imagecodecs.imread("scan.tif"))  # as measured: the graph holds their range
+    images = np.float32(values[..., :3] if values.shape[2] >= 3 else values[..., [0, 0, 0]])[None]
+"""
+ONNX_RUN = """
     session = onnxruntime.InferenceSession({path!r})
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
-    # Pillow's convert() ignores transparency and clips 16-bit files: flatten or scale those first.
-    photo = ImageOps.exif_transpose(Image.open("photo.jpg")).convert("RGB")
-    probabilities, unsure = session.run(None, {{"images": np.asarray(photo)[None]}})
+    probabilities, unsure = session.run(None, {{"images": images}})
     print(classes[probabilities[0].argmax()], probabilities[0].max(), unsure[0])
 """
 TORCHVISION_USAGE = """
@@ -102,7 +122,12 @@ def export(
             list(classes) if len(classes) <= 30 else f"{len(classes):,}, as in resnetkit.load(MODEL).classes"
         )
         facts = {"name": name, "count": len(classes), "p": classifier.preprocessing, "classes": listed}
-        return Exported(path, "torchvision", path.stat().st_size, _usage(TORCHVISION_USAGE, path, **facts))
+        usage = _usage(TORCHVISION_USAGE, path, **facts)
+        if ends := classifier.preprocessing.own_range:
+            usage += (
+                f"\n# Before the mean comes off, the value {ends[0]:g} becomes 0 and {ends[1]:g} becomes 1"
+            )
+        return Exported(path, "torchvision", path.stat().st_size, usage)
 
     with importing(progress, "ONNX"):
         from resnetkit.inference.export.making import make_graph
@@ -114,7 +139,8 @@ def export(
     with atomic(path) as partial:
         partial.write_bytes(graph.SerializeToString())
     kind = "onnx-int8" if int8 else "onnx"
-    return Exported(path, kind, path.stat().st_size, _usage(ONNX_USAGE, path), difference, comparison)
+    usage = _usage((ONNX_VALUES_USAGE if classifier.preprocessing.own_range else ONNX_USAGE) + ONNX_RUN, path)
+    return Exported(path, kind, path.stat().st_size, usage, difference, comparison)
 
 
 def _usage(template: str, path: Path, **facts: Any) -> str:

@@ -72,7 +72,8 @@ def study(
     keep_torch_to_quota()
     place = choose_device(device, progress)
     given = {role: load(model, device=str(place), progress=progress) for role, model in models.items()}
-    lab = Lab(open_dataset(data, progress=progress, look_only=True), folder, place, given, progress)
+    preprocessing = next((classifier.preprocessing for classifier in given.values()), None)  # for its range
+    lab = Lab(open_dataset(data, preprocessing, progress, look_only=True), folder, place, given, progress)
 
     with exactly(place):
         result = lab.measure(name, settings)

@@ -1,29 +1,47 @@
 """The one image decoder: a file, bytes, a Pillow image or an array becomes an upright RGB picture."""
 
 import io
+import math
 import os
 import re
-import sys
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
-from resnetkit.data.tones import stacked_pixels, to_bytes, to_rgb
+from resnetkit.data import scientific
+from resnetkit.data.profiles import PROFILE, in_srgb
+from resnetkit.data.ranges import Range
+from resnetkit.data.scientific import TIFF_SIGNATURE, Raster, Unsupported
+from resnetkit.data.tones import DEEP_MODES, Bands, as_stack, require_pixels, strips, to_rgb
 from resnetkit.support.errors import UserError, import_extra
 
 MAX_PIXELS = 250_000_000
+MAX_LENGTH = 100_000  # of a side: resizing takes memory for each column, however few rows there are
+MAX_BYTES = 1_000_000_000  # of the values, which is what Pillow takes for MAX_PIXELS
+HUGE_PIXELS = 50_000_000  # larger pictures are decoded one at a time, however many threads there are
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
 HEIF_SIGNATURE = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)", re.DOTALL)
 SIGNATURE = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM....\0\0\0\0|II\*\0|MM\0\*|RIFF....WEBP|....ftypavi[fs]|"
-    + HEIF_SIGNATURE.pattern,
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM....\0\0\0\0|RIFF....WEBP|....ftypavi[fs]|%b|%b"
+    % (TIFF_SIGNATURE.pattern, HEIF_SIGNATURE.pattern),
     re.DOTALL,
 )
+OTHER_FORMATS = {
+    "DICOM": rb".{128}DICM",
+    "JPEG XL": rb"\xff\x0a|....JXL ",
+    "Photoshop": rb"8BPS",
+    "OpenEXR": rb"v/1\x01",
+    "FITS": rb"SIMPLE  =",
+    "PDF": rb"%PDF",
+    "ICO": rb"\0\0\x01\0",
+    "QOI": rb"qoif",
+}
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -34,11 +52,18 @@ UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
-# Pillow's own limit would refuse a 200-megapixel phone photo, and it has no setting for a single call.
+# Pillow's own limits would refuse a 200-megapixel phone photo, and a PNG with a long history of edits.
+# It has no setting for a single call.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")  # damaged tags
+
+_SIDEWAYS = {UPRIGHT[orientation] for orientation in (5, 6, 7, 8)}
+_END_OF_JPEG = b"\xff\xd9"
+_JPEG_NOISE = b"".join(b"\x5a" * 64 + bytes([0xFF, restart]) for restart in range(0xD0, 0xD8))
+_one_at_a_time = threading.Lock()
 
 
 class Unreadable(UserError):
@@ -50,100 +75,211 @@ class Unreadable(UserError):
         self.cause = cause
 
 
-def decode(source: Any, at_least: int | None = None) -> Image.Image:
+class Ranged(NamedTuple):
+    """A source for `decode`, with the range of the data set that it is of."""
+
+    source: Any
+    value_range: Range
+
+
+def decode(source: Any, at_least: int | None = None, value_range: Range | None = None) -> Image.Image:
     """The picture that a viewer shows; of several frames, the first.
 
     With `at_least`, a large picture is reduced by a whole factor that leaves both sides that long.
+    `value_range` is black and white for a picture of more than 8 bits, in place of the fixed rule.
     """
-    return decode_with_size(source, at_least)[0]
+    return in_srgb(decode_with_size(source, at_least, value_range)[0])
 
 
-def decode_with_size(source: Any, at_least: int | None = None) -> tuple[Image.Image, tuple[int, int]]:
-    """`decode`, and the upright height and width before any reduction."""
-    with _opened(source) as image:
-        size = image.size
-        if at_least and image is not source and image.format in ("JPEG", "MPO"):
-            image.draft(None, (at_least, at_least))
+def decode_with_size(
+    source: Any, at_least: int | None = None, value_range: Range | None = None
+) -> tuple[Image.Image, tuple[int, int]]:
+    """`decode` short of `in_srgb`, and the upright height and width before any reduction.
+
+    Pictures are recognised by these pixels, which no version of a colour library changes.
+    """
+    if isinstance(source, Ranged):
+        source, value_range = source
+    with _opened(source) as opened, _room_for(opened):
+        if isinstance(opened, Raster):
+            bands = _bands(opened, source, value_range, check=_is_array(source))
+            image = Image.fromarray(bands.eight_bits(value_range))
+            size, profile = image.size, opened.profile
         else:
-            size = (0, 0)  # known after loading, when Pillow has turned a TIFF upright
-        deep_colour = image is not source and _has_deep_colour(image)
-        image.load()
-        if image.mode == "F" and not np.isfinite(np.asarray(image)).any():  # some may just mark "no data"
-            raise Unreadable("all its pixels are NaN or infinite", source)
-        turn = _turn(image)
-        picture = to_rgb(_with_low_bytes(image, source) if deep_colour else image)
-    width, height = size if any(size) else picture.size
-    if at_least and min(picture.size) >= 2 * at_least:
-        picture = picture.reduce(min(picture.size) // at_least)
-    if turn is not None:
-        picture = picture.transpose(turn)
-    return picture, (width, height) if _is_sideways(turn) else (height, width)
+            image, size = _loaded(opened, source, at_least)
+            profile = image.info.get(PROFILE)
+        turn = _turn(opened)
+        picture = _reduced_rgb(image, max(min(image.size) // at_least, 1) if at_least else 1)
+        if turn is not None:
+            picture = picture.transpose(turn)
+        if profile:
+            picture.info[PROFILE] = profile
+    return picture, size if _is_sideways(turn) else size[::-1]
 
 
 def peek_size(source: Any) -> tuple[int, int]:
     """The upright height and width, from the header where the format allows."""
-    with _opened(source) as image:
-        turned = image.format != "TIFF" and _is_sideways(_turn(image))  # a TIFF's size is already upright
-        return image.size if turned else (image.height, image.width)
+    with _opened(source) as opened:
+        is_upright = getattr(opened, "format", None) == "TIFF"  # Pillow has turned its size
+        return opened.size if not is_upright and _is_sideways(_turn(opened)) else opened.size[::-1]
+
+
+def plain_numbers(source: Any, check: bool = False) -> Bands | None:
+    """The values of a picture that is not one of Pillow's 8-bit kinds. Of those only the header is read.
+
+    With `check`, an array that `decode` would refuse is refused.
+    """
+    with _opened(source) as opened, _room_for(opened):
+        return (
+            _bands(opened, source, None, check and _is_array(source)) if isinstance(opened, Raster) else None
+        )
 
 
 @contextmanager
-def _opened(source: Any) -> Iterator[Image.Image]:
-    """`source` as a Pillow image that may not be loaded yet. Whatever fails inside becomes `Unreadable`."""
+def _opened(source: Any) -> Iterator[Image.Image | Raster]:
+    """`source`, which may not be loaded yet. Whatever fails inside becomes `Unreadable`."""
     too_large = f"it is past the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
-        if isinstance(source, Image.Image):
-            yield source
-        elif isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
-            with _stream(source) as stream:
-                image = _identify(stream, source)
-                if image.width * image.height > MAX_PIXELS:
-                    raise Unreadable(too_large, source)
-                yield image
-        else:
-            yield _from_array(source)
+        is_file = isinstance(source, str | os.PathLike | bytes | bytearray | memoryview)
+        with _stream(source) if is_file else nullcontext() as stream:
+            opened = _identify(stream, source) if stream else _from_object(source)
+            if isinstance(opened, Image.Image) and opened.mode in DEEP_MODES:
+                opened = _as_raster(opened)
+            if is_file and math.prod(opened.size) > MAX_PIXELS:
+                raise Unreadable(too_large, source)
+            if is_file and isinstance(opened, Raster) and opened.nbytes > MAX_BYTES:
+                raise Unreadable(f"its values are past the limit of {MAX_BYTES // 10**9} GB", source)
+            if max(opened.size) > MAX_LENGTH:
+                raise Unreadable(f"it is past the limit of {MAX_LENGTH:,} pixels on a side", source)
+            yield opened
     except UserError, MemoryError:
         raise
     except Image.DecompressionBombError as error:
         raise Unreadable(too_large, source) from error
-    except Exception as error:  # Pillow's plug-ins raise many types for damaged data
+    except Exception as error:  # the libraries raise many types for damaged data
         raise Unreadable(_cause(error, source), source) from error
+
+
+def _room_for(opened: Image.Image | Raster) -> Any:
+    return _one_at_a_time if math.prod(opened.size) > HUGE_PIXELS else nullcontext()
 
 
 def _stream(source: Any) -> IO[bytes]:
     return Path(source).open("rb") if isinstance(source, str | os.PathLike) else io.BytesIO(source)
 
 
-def _identify(stream: IO[bytes], source: object) -> Image.Image:
+def _identify(stream: IO[bytes], source: object) -> Image.Image | Raster:
     try:
-        return Image.open(stream, formats=FORMATS)
-    except UnidentifiedImageError:
+        image = Image.open(stream, formats=FORMATS)
+    except UnidentifiedImageError, ValueError:
         stream.seek(0)
-        start = stream.read(64)
+        start = stream.read(132)
+    else:
+        return scientific.in_place_of(image, stream) or image
     if HEIF_SIGNATURE.match(start):
         stream.seek(0)
         return import_extra("pillow_heif", "heif", "Reading HEIC photos").HeifImageFile(stream)
+    if raster := scientific.unknown_to_pillow(stream, start):
+        return raster
     if not start:
         raise Unreadable("the file is empty", source)
     if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
         raise Unreadable("it is a web page or other markup, not a picture", source)
-    raise Unreadable("it is cut off or damaged" if SIGNATURE.match(start) else "it is not a picture", source)
+    for name, signature in OTHER_FORMATS.items():
+        if re.match(signature, start, re.DOTALL):
+            raise Unreadable(
+                f"it is in the {name} format, which is not supported: save it as PNG or TIFF", source
+            )
+    if SIGNATURE.match(start):
+        raise Unreadable("it is cut off or damaged", source)
+    raise Unreadable("it is not a picture in any supported format", source)
 
 
-def _from_array(source: Any) -> Image.Image:
+def _from_object(source: Any) -> Image.Image | Raster:
+    if isinstance(source, Image.Image):
+        return source
     if hasattr(source, "detach"):
         source = source.detach().cpu()
     if not hasattr(source, "__array__"):
         raise Unreadable(f"expected a path, bytes, a Pillow image or an array, not {type(source).__name__}")
-    pixels = stacked_pixels(np.asarray(source)[None])[0]
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    pixels = as_stack(np.asarray(source)[None])[0]
+    if pixels.dtype == np.uint8:
+        return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    return Raster((pixels.shape[1], pixels.shape[0]), pixels.nbytes, lambda: Bands.of(pixels))
+
+
+def _as_raster(image: Image.Image) -> Raster:
+    def orientation() -> int:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+
+    return Raster(image.size, 4 * math.prod(image.size), lambda: Bands.of(np.asarray(image)), orientation)
+
+
+def _is_array(source: object) -> bool:
+    return hasattr(source, "__array__")
+
+
+def _bands(raster: Raster, source: object, value_range: Range | None, check: bool) -> Bands:
+    bands = raster.read()
+    if check:
+        require_pixels(bands.values, value_range)
+    if np.isnan(bands.sample).all():
+        raise Unreadable("all its pixels are NaN or infinite, or marked as without data", source)
+    return bands
+
+
+def _loaded(image: Image.Image, source: Any, at_least: int | None) -> tuple[Image.Image, tuple[int, int]]:
+    """The image with its pixels, which for a JPEG may be reduced already, and its full width and height."""
+    if image is source or image.format not in ("JPEG", "MPO"):
+        image.load()
+        return image, image.size  # known only now, when Pillow has turned a TIFF upright
+    size = image.size
+    try:
+        return _drafted(image, at_least), size
+    except OSError:
+        # If it lacks only its end marker, nothing that is put before that marker changes a pixel.
+        with _stream(source) as stream:
+            content = stream.read().removesuffix(b"\xff")
+        ended, padded = (
+            _drafted(Image.open(io.BytesIO(content + more + _END_OF_JPEG), formats=["JPEG"]), at_least)
+            for more in (b"", _JPEG_NOISE)
+        )
+        if ended.tobytes() != padded.tobytes():
+            raise
+        return ended, size
+
+
+def _drafted(image: Image.Image, at_least: int | None) -> Image.Image:
+    if at_least:
+        image.draft(None, (at_least, at_least))
+    image.load()
+    return image
+
+
+def _reduced_rgb(image: Image.Image, factor: int) -> Image.Image:
+    def converted(part: Image.Image) -> Image.Image:
+        part = to_rgb(in_srgb(part) if part.mode == "CMYK" else part)
+        return part.reduce(factor) if factor > 1 else part
+
+    if factor == 1 or math.prod(image.size) <= HUGE_PIXELS:
+        return converted(image)
+    picture = Image.new("RGB", (-(-image.width // factor), -(-image.height // factor)))
+    for rows in strips(image.height, image.width, factor):
+        picture.paste(
+            converted(image.crop((0, rows.start, image.width, rows.stop))), (0, rows.start // factor)
+        )
+    return picture
 
 
 def _cause(error: Exception, source: object) -> str:
+    if isinstance(error, Unsupported):
+        return str(error)
     if isinstance(source, Image.Image) and not isinstance(error, OSError) and _is_closed(source, error):
         return "it is a Pillow image that was closed before it was read"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
+    if isinstance(error, NotImplementedError) or re.search("unsupported|not supported", str(error).lower()):
+        return f"it is of a kind that is not supported ({error})"
     return "it is cut off" if "truncated" in str(error).lower() else "it is cut off or damaged"
 
 
@@ -152,38 +288,14 @@ def _is_closed(image: Image.Image, error: Exception) -> bool:
     return "closed" in str(error) or (isinstance(image, ImageFile.ImageFile) and image.fp is None)
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
+def _turn(opened: Image.Image | Raster) -> Image.Transpose | None:
     try:
-        return UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        if isinstance(opened, Raster):
+            return UPRIGHT.get(opened.orientation())
+        return UPRIGHT.get(opened.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # a damaged EXIF block must not cost the picture
         return None
 
 
 def _is_sideways(turn: Image.Transpose | None) -> bool:
-    return any(turn == UPRIGHT[orientation] for orientation in (5, 6, 7, 8))
-
-
-def _raw_mode(tile: ImageFile._Tile) -> str:
-    return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
-
-
-def _has_deep_colour(image: Image.Image) -> bool:
-    tiles = getattr(image, "tile", None)
-    return bool(tiles and _raw_mode(tiles[0]) in ("RGB;16B", "RGB;16L", "RGB;16N"))
-
-
-def _with_low_bytes(high: Image.Image, source: Any) -> Image.Image:
-    """Pillow keeps the high byte of 16-bit colour, which leaves 12-bit data nearly black.
-
-    Reading the file again in the other byte order gives the low bytes.
-    """
-    native = "L" if sys.byteorder == "little" else "B"
-    with _stream(source) as stream:
-        low = Image.open(stream, formats=FORMATS)
-        order = _raw_mode(low.tile[0])[-1].replace("N", native)
-        swapped = "RGB;16B" if order == "L" else "RGB;16L"
-        low.tile = [
-            tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
-            for tile in low.tile
-        ]
-        return Image.fromarray(to_bytes(np.asarray(high).astype(np.uint16) << 8 | np.asarray(low)))
+    return turn in _SIDEWAYS

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from resnetkit.data.ahead import ahead
-from resnetkit.data.decoding import decode
+from resnetkit.data.decoding import decode_with_size
 from resnetkit.data.preprocessing import USUAL_DETAIL
 from resnetkit.data.survey import area_weights
 from resnetkit.support.progress import Progress
@@ -70,7 +70,7 @@ class LookAlikes:
 
         def verdict(pair: tuple[int, int]) -> bool:
             if pair not in self._verdicts:
-                images = [decode(self._source_of(row), USUAL_DETAIL) for row in pair]
+                images = [decode_with_size(self._source_of(row), USUAL_DETAIL)[0] for row in pair]
                 self._verdicts[pair] = are_copies(*images)
             return self._verdicts[pair]
 

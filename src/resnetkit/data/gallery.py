@@ -18,6 +18,7 @@ from resnetkit.data.duplicates import LookAlikes
 from resnetkit.data.images import ArrayImages, Images
 from resnetkit.data.pictures import Pictures
 from resnetkit.data.preprocessing import USUAL_DETAIL, Preprocessing
+from resnetkit.data.profiles import in_srgb
 from resnetkit.data.sources.listing import Listing
 from resnetkit.data.survey import survey_pixels, survey_type
 from resnetkit.support.progress import SILENT, Progress
@@ -194,9 +195,9 @@ class Pass:
         if preprocessing and preprocessing.detail > USUAL_DETAIL and size != pixels.shape[:2]:
             picture[:] = preprocessing.load(source)
         elif preprocessing:
-            picture[:] = (
-                pixels if _is_kept_as_it_is(pixels[None], preprocessing) else preprocessing.resize(image)
-            )
+            shown = in_srgb(image)
+            is_ready = shown is image and _is_kept_as_it_is(pixels[None], preprocessing)
+            picture[:] = pixels if is_ready else preprocessing.resize(shown)
         return pixels, size
 
 

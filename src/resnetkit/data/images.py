@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from resnetkit.data.decoding import Ranged
+from resnetkit.data.ranges import Range
+
 if sys.platform == "win32":
     from resnetkit.support import windows
 
@@ -45,6 +48,7 @@ class Images(ABC):
     """`names` are for people: a file's path, or a place such as `test[12]`."""
 
     names: Sequence[str]
+    value_range: Range | None = None  # black and white, for those of more than 8 bits
 
     def __len__(self) -> int:
         return len(self.names)
@@ -59,6 +63,26 @@ class Images(ABC):
 
     def prefetch(self, indices: range) -> None:  # noqa: B027 (most collections have nothing to do)
         """A hint that these pictures are about to be asked for."""
+
+    def in_range(self, value_range: Range | None) -> Images:
+        """These pictures, to be decoded with that range. None leaves them to the fixed rule."""
+        return self if value_range is None else RangedImages(self, value_range)
+
+
+class RangedImages(Images):
+    value_range: Range
+
+    def __init__(self, images: Images, value_range: Range) -> None:
+        self.images, self.names, self.value_range = images, images.names, value_range
+
+    def __getitem__(self, index: int) -> Ranged:
+        return Ranged(self.images[index], self.value_range)
+
+    def stamps(self) -> np.ndarray:
+        return self.images.stamps() ^ np.uint64(hashed(*map(float, self.value_range)))
+
+    def prefetch(self, indices: range) -> None:
+        self.images.prefetch(indices)
 
 
 class FileImages(Images):
@@ -81,9 +105,11 @@ class FileImages(Images):
 class ArrayImages(Images):
     """Pictures of one size in memory: uint8 NHWC, RGB."""
 
-    def __init__(self, pixels: np.ndarray, names: Sequence[str]) -> None:
-        self.pixels = pixels
-        self.names = names
+    def __init__(self, pixels: np.ndarray, names: Sequence[str], value_range: Range | None = None) -> None:
+        self.pixels, self.names, self.value_range = pixels, names, value_range
+
+    def in_range(self, value_range: Range | None) -> Images:
+        return self
 
     def __getitem__(self, index: int) -> np.ndarray:
         return self.pixels[index]

@@ -13,6 +13,7 @@ from resnetkit.data.findings import Problem
 from resnetkit.data.gallery import Gallery
 from resnetkit.data.images import ArrayImages
 from resnetkit.data.preprocessing import PHOTO_SIDE, Preprocessing, is_small, suggest
+from resnetkit.data.scaling import scaled
 from resnetkit.data.sources import list_source
 from resnetkit.data.sources.listing import SPLITS, TRAIN, Listing
 from resnetkit.support.progress import SILENT, Progress
@@ -41,7 +42,8 @@ def open_dataset(
     listing = list_source(source, progress)
     typical = _typical_size(listing)
     on_size(typical)
-    preprocessing = preprocessing or suggest(typical)
+    listing = scaled(listing, preprocessing, progress)
+    preprocessing = preprocessing or replace(suggest(typical), value_range=listing.images.value_range)
     preprocessing = replace(preprocessing, size=size or preprocessing.size)
     gallery = Gallery(listing, is_small(typical), None if look_only else preprocessing, progress)
     causes = sorted(gallery.causes.items())

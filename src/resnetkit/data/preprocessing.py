@@ -1,7 +1,6 @@
 """The one definition of how a picture becomes a network's input. It is stored in the model file."""
 
 import math
-import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from resnetkit.data.decoding import decode
+from resnetkit.data.ranges import ORDINARY, Range
 from resnetkit.support.errors import UserError, unknown
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class Preprocessing:
 
     `stretch` keeps the whole picture. `crop` scales it to cover `size / crop_fraction` and keeps the centre,
     as ImageNet models expect. `mean_image`, flat in HWC order, takes the place of `mean` if it is given.
+    `value_range` is black and white in pictures of more than 8 bits, which otherwise get a fixed rule.
     """
 
     size: tuple[int, int]
@@ -42,9 +43,10 @@ class Preprocessing:
     std: tuple[float, ...] = IMAGENET_STD
     crop_rounding: Literal["nearest", "down"] = "nearest"  # of an odd margin: torchvision, Transformers
     mean_image: tuple[float, ...] | None = field(default=None, repr=False)
+    value_range: Range | None = None
 
     def __post_init__(self) -> None:
-        for name in ("size", "mean", "std", "mean_image"):  # JSON gives lists
+        for name in ("size", "mean", "std", "mean_image", "value_range"):  # JSON gives lists
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, tuple(getattr(self, name)))
         if len(self.size) != 2 or not all(1 <= side <= MAX_SIDE for side in self.size):
@@ -55,6 +57,10 @@ class Preprocessing:
             raise UserError("mean and std are three numbers each, and std is above zero.")
         if self.mean_image is not None and len(self.mean_image) != 3 * math.prod(self.size):
             raise UserError("mean_image does not fit the picture size.")
+        if self.value_range and not -math.inf < self.value_range[0] < self.value_range[-1] < math.inf:
+            raise UserError(
+                f"value_range is the value of black and a higher one of white, not {self.value_range}."
+            )
         if not 0 < self.crop_fraction <= 1:
             raise UserError(f"crop_fraction is above 0 and at most 1, not {self.crop_fraction}.")
         if self.fit not in ("stretch", "crop"):
@@ -65,7 +71,14 @@ class Preprocessing:
     @property
     def geometry(self) -> tuple[object, ...]:
         """All that the result of `load` depends on."""
-        return self.size, self.fit, self.crop_fraction, self.crop_rounding, self.interpolation
+        return (
+            self.size,
+            self.fit,
+            self.crop_fraction,
+            self.crop_rounding,
+            self.interpolation,
+            self.value_range,
+        )
 
     @property
     def detail(self) -> int:
@@ -73,8 +86,13 @@ class Preprocessing:
         # A published model gives its published answers only from the full picture. With few pixels, one
         # level in some of them can change a label, which would then differ from the exported model's.
         if self.fit == "crop" or is_small(self.size):
-            return sys.maxsize
+            return MAX_SIDE
         return max(USUAL_DETAIL, 2 * min(self.size))
+
+    @property
+    def own_range(self) -> Range | None:
+        """`value_range`, unless that is only another way to write ordinary photos."""
+        return None if self.value_range in ORDINARY else self.value_range
 
     @property
     def cover(self) -> tuple[int, int]:
@@ -83,7 +101,11 @@ class Preprocessing:
 
     def load(self, source: Any) -> np.ndarray:
         """Decode and resize anything that `decode` takes: uint8 HWC."""
-        return self.resize(decode(source, self.detail))
+        return self.resize(self.decode(source))
+
+    def decode(self, source: Any) -> Image.Image:
+        """The picture in this range, and with the detail that `resize` needs."""
+        return decode(source, self.detail, self.value_range)
 
     def resize(self, image: Image.Image) -> np.ndarray:
         """An RGB image at the network's size: uint8 HWC."""

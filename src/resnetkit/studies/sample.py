@@ -94,7 +94,8 @@ def sample(split: Split, count: int, preprocessing: Preprocessing, progress: Pro
 def shrunk(dataset: Dataset, side: int) -> Preprocessing:
     """Whole pictures of at most `side` pixels each way, standardised as the training split is."""
     mean, std = dataset.train.statistics()
-    return Preprocessing((min(dataset.size[0], side), min(dataset.size[1], side)), mean=mean, std=std)
+    size = min(dataset.size[0], side), min(dataset.size[1], side)
+    return Preprocessing(size, mean=mean, std=std, value_range=dataset.preprocessing.value_range)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,3 +1,6 @@
+import zipfile
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -77,3 +80,25 @@ def test_an_npz_file_must_hold_plain_named_arrays(tmp_path):
     np.savez(tmp_path / "unnamed.npz", IMAGES, LABELS)
     with pytest.raises(UserError, match=r"x_train.*It has: arr_0, arr_1"):
         open_dataset(tmp_path / "unnamed.npz")
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"), [((10**6, 10**4, 10**4), "too short for its shape"), (None, "not a NumPy array")]
+)
+def test_an_npz_member_is_not_believed(tmp_path, shape, message):
+    np.savez(path := tmp_path / "set.npz", y=[0, 1])
+    with zipfile.ZipFile(path, "a") as file, file.open("x.npy", "w") as member:
+        if shape:
+            np.lib.format.write_array_header_1_0(
+                member, {"descr": "|u1", "fortran_order": False, "shape": shape}
+            )
+        member.write(b"only a few words")
+    with pytest.raises(UserError, match=f"x in .*{message}"):
+        open_dataset(path)
+
+
+def test_an_npz_file_larger_than_the_memory_is_refused_unread(tmp_path, monkeypatch):
+    np.savez_compressed(tmp_path / "set.npz", x=np.zeros((2, 500, 500), np.uint8), y=[0, 1])
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=900_000))
+    with pytest.raises(UserError, match="half of the memory"):
+        open_dataset(tmp_path / "set.npz")

@@ -1,17 +1,22 @@
 """Pictures that come as arrays: from Python, from an `.npz` file, and scikit-learn's digits."""
 
 import importlib.util
+import math
 import re
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from tokenize import TokenError
+from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from resnetkit.data.decoding import decode
-from resnetkit.data.images import ArrayImages
+from resnetkit.data.images import ArrayImages, Images
+from resnetkit.data.ranges import Range, usual_ranges
 from resnetkit.data.sources.listing import (
     SPLITS,
     TEST,
@@ -21,7 +26,7 @@ from resnetkit.data.sources.listing import (
     side_of,
     unlabelled_note,
 )
-from resnetkit.data.tones import stacked_pixels
+from resnetkit.data.tones import Bands, as_stack, require_pixels, strips
 from resnetkit.support.errors import UserError
 
 Parts = Mapping[int | None, tuple[np.ndarray, Any]]  # pictures and labels by split; None for data without any
@@ -30,22 +35,52 @@ LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
 CLASS_KEYS = ("classes", "class_names", "label_names", "target_names")
 
 
+class Stacks(Images):
+    """Arrays of pictures of one size, NHWC of any number type. `in_range` makes them 8-bit RGB."""
+
+    def __init__(self, stacks: list[np.ndarray], names: Sequence[str]) -> None:
+        self.stacks, self.names = stacks, names
+        self.starts = np.cumsum([0, *map(len, stacks)])
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        part = int(np.searchsorted(self.starts, index, side="right")) - 1
+        return self.stacks[part][index - self.starts[part]]
+
+    def stamps(self) -> np.ndarray:
+        return self.in_range(None).stamps()
+
+    def in_range(self, value_range: Range | None) -> ArrayImages:
+        shape = (len(self), *self.stacks[0].shape[1:3], 3)
+        try:
+            pixels = np.empty(shape, np.uint8)
+        except MemoryError as error:
+            raise _too_large("The data", math.prod(shape)) from error
+        for stack, part in zip(self.stacks, np.split(pixels, self.starts[1:-1]), strict=True):
+            _fill(part, stack, value_range)
+        return ArrayImages(pixels, self.names, value_range)
+
+
 def from_arrays(name: str, parts: Parts, classes: Sequence[str] | None = None) -> Listing:
-    stacks = [stacked_pixels(images) for images, _ in parts.values()]
+    stacks = [as_stack(images) for images, _ in parts.values()]
     labels = [plain_labels(name, labels, len(images)) for images, labels in parts.values()]
     if len({stack.shape[1:] for stack in stacks}) > 1:
         raise UserError(f"The splits of {name} have pictures of different sizes.")
+    for stack in stacks:
+        require_pixels(stack)
     sides = np.repeat([side or TRAIN for side in parts], [len(stack) for stack in stacks])
     names = [name for side, stack in zip(parts, stacks, strict=True) for name in places(side, len(stack))]
-    pixels, known = _rgb(stacks), np.concatenate(labels)
+    known = np.concatenate(labels)
     labelled = is_labelled(known)
     notes = unlabelled_note([names[index] for index in np.flatnonzero(~labelled)])
     if notes:
-        pixels, known, sides = pixels[labelled], known[labelled], sides[labelled]
+        masks = np.split(labelled, np.cumsum([len(stack) for stack in stacks[:-1]], dtype=int))
+        stacks = [stack[mask] for stack, mask in zip(stacks, masks, strict=True)]
+        known, sides = known[labelled], sides[labelled]
         names = [names[index] for index in np.flatnonzero(labelled)]
+    images = Stacks(stacks, names)
     return make_listing(
         name,
-        ArrayImages(pixels, names),
+        images.in_range(None) if all(stack.dtype == np.uint8 for stack in stacks) else images,
         known if known.dtype.kind == "i" else known.tolist(),
         None if None in parts else sides,
         classes,
@@ -79,40 +114,85 @@ def is_labelled(labels: np.ndarray) -> np.ndarray:
     return labels != (-1 if labels.dtype.kind == "i" else "")
 
 
-def _rgb(stacks: list[np.ndarray]) -> np.ndarray:
-    """One contiguous RGB array. Copying a channel at a time is several times quicker for planar data."""
-    pixels = np.empty((sum(map(len, stacks)), *stacks[0].shape[1:3], 3), np.uint8)
-    for stack, part in zip(stacks, np.split(pixels, np.cumsum([len(s) for s in stacks])), strict=False):
-        if stack.shape[3] == 4:
-            for index, picture in enumerate(stack):
-                part[index] = np.asarray(decode(picture))
-        elif stack.shape[3] == 3 and stack.flags.c_contiguous:
-            part[:] = stack
-        else:
-            for channel in range(3):
-                part[..., channel] = stack[..., channel % stack.shape[3]]
-    return pixels
+def _fill(pixels: np.ndarray, stack: np.ndarray, value_range: Range | None) -> None:
+    """Give `pixels` what `decode` makes of each picture of `stack`."""
+    count, height, width, channels = stack.shape
+    black, white = narrowest = usual_ranges(stack.dtype)[0]
+    if stack.dtype == np.uint8 and channels == 3 and stack.flags.c_contiguous:
+        pixels[:] = stack
+    elif stack.dtype == np.uint8 and channels < 4:
+        for channel in range(3):  # for planar data this is several times quicker than all at once
+            pixels[..., channel] = stack[..., channel % channels]
+    elif channels < 4 and (value_range or black <= stack.min(initial=0) <= stack.max(initial=0) <= white):
+        for some in strips(count, height * width):  # they share a range, so many can be one tall picture
+            tall = Bands(stack[some].reshape(-1, width, channels)).eight_bits(value_range or narrowest)
+            pixels[some] = tall.reshape(-1, height, width, channels)
+    else:
+        for picture, values in zip(pixels, stack, strict=True):
+            picture[:] = decode(values, value_range=value_range)
 
 
 def from_npz(path: Path) -> Listing:
     """Arrays named as Keras does (`x_train`, `y_test`), as MedMNIST does (`val_images`), or `x` and `y`."""
     try:
-        with np.load(path, allow_pickle=False) as file:
-            images, labels = _keys(file, IMAGE_WORDS), _keys(file, LABEL_WORDS)
-            parts = {side: (file[key], file[labels[side]]) for side, key in images.items() if side in labels}
-            classes = next((file[key].astype(str).tolist() for key in CLASS_KEYS if key in file), None)
-            found = ", ".join(file)
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(
-            f"{path} is cut off or damaged, or holds something other than plain arrays."
-        ) from error
+        with zipfile.ZipFile(path) as file:
+            members = {member.filename.removesuffix(".npy"): member for member in file.infolist()}
+            images, labels = _keys(members, IMAGE_WORDS), _keys(members, LABEL_WORDS)
+            pairs = {side: (key, labels[side]) for side, key in images.items() if side in labels}
+            keys = [*chain(*pairs.values()), *[key for key in CLASS_KEYS if key in members][:1]]
+            _require_room(path, sum(members[key].file_size for key in keys))
+            arrays = {}
+            for key in keys:
+                with file.open(members[key]) as stream:
+                    arrays[key] = read_array(stream, members[key].file_size, f"{key} in {path}")
+    except (EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(f"{path} is cut off or damaged, or is not an .npz file.") from error
+    parts = {side: (arrays[x], arrays[y]) for side, (x, y) in pairs.items()}
     if not parts:
         raise UserError(
-            f"{path} needs the arrays x and y, or x_train, y_train, x_test, y_test. It has: {found}."
+            f"{path} needs the arrays x and y, or x_train, y_train, x_test, y_test. "
+            f"It has: {', '.join(members)}."
         )
     if len(parts) > 1 and None in parts:
         parts.setdefault(TRAIN, parts.pop(None))
+    classes = next((arrays[key].ravel().astype(str).tolist() for key in CLASS_KEYS if key in arrays), None)
     return from_arrays(str(path), dict(sorted(parts.items())), classes)
+
+
+def read_array(stream: IO[bytes], size: int, name: str) -> np.ndarray:
+    """The array in a `.npy` stream of `size` bytes. Its header is not believed beyond that size."""
+    try:
+        is_first = npy.read_magic(stream) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(stream)
+    except (ValueError, TokenError) as error:
+        raise UserError(f"{name} is not a NumPy array.") from error
+    if dtype.hasobject:
+        raise UserError(
+            f"{name} holds something other than plain arrays: Python objects, whose loading could run code."
+        )
+    if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > size - stream.tell():
+        raise UserError(f"{name} is cut off or damaged: it is too short for its shape, {shape}.")
+    stream.seek(0)
+    try:
+        return npy.read_array(stream)
+    except ValueError as error:
+        raise UserError(f"{name} is cut off or damaged.") from error
+    except MemoryError as error:
+        raise _too_large(name, size) from error
+
+
+def _require_room(path: Path, size: int) -> None:
+    import psutil
+
+    if 2 * size > psutil.virtual_memory().total:  # the arrays, and the same pictures in RGB
+        raise _too_large(str(path), size)
+
+
+def _too_large(name: str, size: int) -> UserError:
+    return UserError(
+        f"{name} unpacks to {size / 1e9:,.1f} GB, and arrays may take at most half of the memory.\n"
+        "Save the pictures as files or as Parquet, which are read a few at a time."
+    )
 
 
 def _keys(file: Mapping[str, Any], words: set[str]) -> dict[Any, str]:

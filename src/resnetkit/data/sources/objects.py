@@ -7,9 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import xxhash
 
-from resnetkit.data.decoding import Unreadable, decode
-from resnetkit.data.images import Images, file_stamp, fingerprint
+from resnetkit.data.decoding import Unreadable, decode, plain_numbers
+from resnetkit.data.images import Images, file_stamp, fingerprint, hashed
 from resnetkit.data.preprocessing import USUAL_DETAIL
 from resnetkit.data.sources.arrays import from_arrays, is_labelled, places, plain_labels
 from resnetkit.data.sources.listing import SPLITS, TRAIN, Listing, make_listing, side_of, unlabelled_note
@@ -135,6 +136,10 @@ def _example(dataset: Any, index: int) -> tuple[Any, Any]:
 
 def _content_stamp(image: Any) -> int:
     with suppress(Unreadable):
+        if bands := plain_numbers(image, check=True):  # what they decode to depends on the range
+            planes = (np.ascontiguousarray(part) for part in (bands.values, bands.alpha) if part is not None)
+            digests = [xxhash.xxh3_64_intdigest(plane.view(np.uint8).data) for plane in planes]
+            return hashed(*digests, bands.values.shape, bands.values.dtype.str, bands.inverted)
         return fingerprint(np.asarray(decode(image, 4 * USUAL_DETAIL)))
     return 0
 

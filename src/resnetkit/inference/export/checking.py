@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 from PIL import Image
 
+from resnetkit.data.ranges import Range
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.confidence import Judge, Thresholds
 from resnetkit.inference.export.graph import resizing_graph
@@ -21,9 +22,9 @@ PIXEL_TOLERANCE = 1.0  # levels, on average: two resizers round differently
 
 
 class Runtime:
-    """An ONNX model on the CPU."""
+    """An ONNX model on the CPU, for 8-bit pictures. One that takes a `value_range` gets them in that."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, value_range: Range | None = None) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = thread_quota()
         options.log_severity_level = 3
@@ -31,10 +32,14 @@ class Runtime:
         self.session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, ["CPUExecutionProvider"]
         )
+        self.value_range = value_range
         self.rates: list[float] = []  # pictures a second, of each batch
 
     def __call__(self, pictures: np.ndarray) -> list[np.ndarray]:
         """The outputs for a batch."""
+        if self.value_range:
+            black, white = self.value_range
+            pictures = (black + pictures * ((white - black) / 255)).astype(np.float32)
         started = time.perf_counter()
         outputs = self.session.run(None, {self.session.get_inputs()[0].name: pictures})
         self.rates.append(len(pictures) / (time.perf_counter() - started))
@@ -50,7 +55,9 @@ def check(
     batches are made-up pictures of several shapes and counts, and then the `real` ones.
     """
     preprocessing, judge = classifier.preprocessing, Judge(classifier.calibration, thresholds)
-    run, resize = Runtime(model), Runtime(resizing_graph(preprocessing))
+    run, resize = (
+        Runtime(graph, preprocessing.own_range) for graph in (model, resizing_graph(preprocessing))
+    )
     height, width = preprocessing.size
     shapes = [(3, height, width), (1, 2 * height + 1, 3 * width), (2, height + 9, max(width - 5, 1))]
     worst = 0.0

@@ -18,7 +18,7 @@ from resnetkit.inference.scoring import Scorer, evaluating
 from resnetkit.support.errors import UserError
 from resnetkit.support.plain import plain
 
-FORMAT = 1
+FORMAT = 2
 OPSET = 18  # the first whose Resize has Pillow's antialiasing
 INPUT, RESIZED, OUTPUTS = "images", "resized", ("probabilities", "unsure")
 
@@ -84,20 +84,28 @@ def finished(network: onnx.ModelProto, classifier: Classifier, thresholds: Thres
     }
     onnx.helper.set_model_props(model, {key: json.dumps(plain(value)) for key, value in facts.items()})
     model.graph.name = classifier.architecture.name if classifier.architecture else "classifier"
-    model.doc_string = model.graph.doc_string = "Takes upright uint8 RGB pictures (batch, height, width, 3)."
+    kind = "float32 values of" if classifier.preprocessing.own_range else "uint8"
+    model.doc_string = model.graph.doc_string = (
+        f"Takes {kind} upright RGB pictures (batch, height, width, 3)."
+    )
     return model
 
 
 def resizing_graph(preprocessing: Preprocessing) -> onnx.ModelProto:
-    """`Preprocessing.resize` in ONNX's own syntax, for a height and width that are known only at run time."""
+    """`Preprocessing.load` in ONNX's own syntax, for a height and width that are known only at run time."""
     height, width = preprocessing.size
     before, after = _STRETCH if preprocessing.fit == "stretch" else _crop(preprocessing)
     resize = f"Resize <{_FILTERS[preprocessing.interpolation]}, antialias = 1, exclude_outside = 1>"
+    kind, to_bytes = ("uint8", f"pixels = Identity ({INPUT})")
+    if preprocessing.own_range:
+        kind, to_bytes = "float", _to_bytes(*preprocessing.own_range)
     return onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["": {OPSET}]>
-        resizing (uint8[batch, height, width, 3] {INPUT}) => (uint8[batch, {height}, {width}, 3] {RESIZED}) {{
+        resizing ({kind}[batch, height, width, 3] {INPUT})
+        => (uint8[batch, {height}, {width}, 3] {RESIZED}) {{
             size = Constant <value_ints = [{height}, {width}]> ()
-            planes = Transpose <perm = [0, 3, 1, 2]> ({INPUT})
+            {to_bytes}
+            planes = Transpose <perm = [0, 3, 1, 2]> (pixels)
             {before}
             leading = Shape <end = 2> (planes)
             scaled_shape = Concat <axis = 0> (leading, scaled_size)
@@ -106,6 +114,23 @@ def resizing_graph(preprocessing: Preprocessing) -> onnx.ModelProto:
             {RESIZED} = Transpose <perm = [0, 2, 3, 1]> (fitted)
         }}
     """)
+
+
+def _to_bytes(black: float, white: float) -> str:
+    """The steps from values in this range to levels. NaN is black."""
+    return f"""
+        black = Constant <value_float = {black:.9e}> ()
+        gain = Constant <value_float = {255 / (white - black):.9e}> ()
+        lowest = Constant <value_float = 0.0> ()
+        highest = Constant <value_float = 255.0> ()
+        has_light = Greater ({INPUT}, black)
+        above_black = Sub ({INPUT}, black)
+        light = Where (has_light, above_black, lowest)
+        levels = Mul (light, gain)
+        clipped = Min (levels, highest)
+        rounded = Round (clipped)
+        pixels = Cast <to = 2> (rounded)
+    """
 
 
 def _crop(preprocessing: Preprocessing) -> tuple[str, str]:

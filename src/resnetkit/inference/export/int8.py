@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnxruntime import quantization
 
+from resnetkit.data.ranges import Range
 from resnetkit.inference.export.checking import Runtime
 from resnetkit.inference.export.graph import RESIZED, quietly
 from resnetkit.inference.export.rounding import with_rounded_filters
@@ -78,9 +79,10 @@ def compare(
     batches: Iterable[np.ndarray],
     labels: np.ndarray | None,
     split: str,
+    value_range: Range | None,
 ) -> Comparison:
     """Run the float and the int8 model on each batch in turn, so that both meet the same load."""
-    runtimes = [Runtime(model) for model in models]
+    runtimes = [Runtime(model, value_range) for model in models]
     answers = [[(p.argmax(1), unsure) for p, unsure in (run(batch) for run in runtimes)] for batch in batches]
     predicted, unsure = np.concatenate(answers, axis=2).swapaxes(0, 1)
     measured = [

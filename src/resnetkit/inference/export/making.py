@@ -49,7 +49,8 @@ def make_graph(
         batches = list(_batches(classifier, _first_split(dataset).sample(RANGE_PICTURES), "Reading", SILENT))
         small = finished(quantised(network, batches), classifier, thresholds)
     name, scored, labels = _pictures_to_score(classifier, dataset, progress)
-    comparison = compare((whole, small), _batches(classifier, scored, "Comparing", progress), labels, name)
+    compared = _batches(classifier, scored, "Comparing", progress)
+    comparison = compare((whole, small), compared, labels, name, classifier.preprocessing.own_range)
     require_faithful(comparison, max_drop)
     return Made(small, difference, comparison)
 
