@@ -56,6 +56,13 @@ def test_copies_that_are_made_later_are_left_out_too(run):
         save_again(new / "a", [5, 6, 7], size)
         assert counts(run, new) == counts(rk.load(run), new) == (2, 3)
 
-    shutil.rmtree("data")
+
+@pytest.mark.parametrize(("gone", "missing"), [("data", 16), ("data/train/a", 8), ("run/config.toml", 16)])
+def test_a_score_says_when_the_originals_are_not_there_to_compare_with(run, gone, missing):
+    new = write_photos(Path("new"), ["a/1.png", "b/2.png"], SIZE, first_seed=100)
     heard = Listener()
-    assert rk.evaluate(run, new, progress=heard).total == 5 and "no longer at" in heard.notes[0]
+    rk.evaluate(run.model, new, progress=heard)
+    assert heard.notes == []
+    Path(gone).rename("elsewhere")
+    rk.evaluate(run.model, new, progress=heard)
+    assert f"Could not find {missing} training pictures" in heard.notes[0]

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from resnetkit.data import Split, open_dataset
+from resnetkit.data import Dataset, Split, open_dataset
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.evaluation import unsettled
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
+from resnetkit.support.text import counted
 from resnetkit.training.config import read_config
 from resnetkit.training.folders import RunFolder
 
@@ -28,14 +29,26 @@ def new_copies(classifier: Classifier, split: Split, progress: Progress) -> np.n
 
     A model file holds no pictures, so originals that are not in the data of `split` have to be read there.
     """
-    path, doubtful = training_path(classifier), np.flatnonzero(unsettled(classifier, split))
+    doubtful = np.flatnonzero(unsettled(classifier, split))
     trained = classifier.fingerprints.get("train", np.empty(0, np.uint64))
-    if path is None or not len(doubtful) or np.isin(trained, split.dataset.gallery.fingerprints).all():
-        return doubtful[:0]
-    try:
-        data = open_dataset(path, classifier.preprocessing, progress)
-    except UserError:
-        progress.note(f"The training pictures are no longer at {path}, so new copies of them go unnoticed.")
-        return doubtful[:0]
-    originals = Split("train", data, np.flatnonzero(np.isin(data.gallery.fingerprints, trained)))
-    return doubtful[split.subset(doubtful).copies_from(originals, progress)]
+    absent, copies = np.setdiff1d(trained, split.dataset.gallery.fingerprints), doubtful[:0]
+    if not len(doubtful) or not len(absent):
+        return copies
+    if (data := _training_data(classifier, progress)) is not None:
+        fingerprints = data.gallery.fingerprints
+        originals = Split("train", data, np.flatnonzero(np.isin(fingerprints, trained)))
+        copies = doubtful[split.subset(doubtful).copies_from(originals, progress)]
+        absent = np.setdiff1d(absent, fingerprints)
+    if len(absent):
+        progress.note(
+            f"Could not find {counted(len(absent), 'training picture')}, "
+            "so copies of them that were resized or saved again would count in the score."
+        )
+    return copies
+
+
+def _training_data(classifier: Classifier, progress: Progress) -> Dataset | None:
+    with suppress(UserError):
+        if path := training_path(classifier):
+            return open_dataset(path, classifier.preprocessing, progress)
+    return None
