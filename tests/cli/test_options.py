@@ -57,6 +57,14 @@ EFFECTS = {
     "study paths photos --model model --seeds 1 --samples 1": ["--samples 3"],
 }
 ON_A_DEVICE = [line for line in EFFECTS if line.split()[0] not in ("check", "export", "import", "models")]
+DATA_OPTIONS = ["--file-column nowhere", "--label-column nowhere", "--class-depth 9"]
+READERS = {
+    **dict.fromkeys(("train", "check", "evaluate model", "study gradients"), DATA_OPTIONS),
+    **dict.fromkeys(("resume stopped --data", "export model --out a.onnx --data"), DATA_OPTIONS),
+    **dict.fromkeys(
+        ("predict model", "embed model --out a.npz", "explain model --out maps"), DATA_OPTIONS[:1]
+    ),
+}
 ONNX_OPTIONS = "--int8 --data photos --max-drop 0.9 --threshold 0.8 --familiarity 0.3"
 
 
@@ -138,6 +146,12 @@ def test_the_device_is_the_one_that_is_named(line, outcome):
     assert status == 1 and "no device cuda:99" in errors
 
 
+@pytest.mark.parametrize(("line", "option"), [(line, one) for line, some in READERS.items() for one in some])
+def test_how_to_read_the_data_reaches_the_reader(line, option, outcome):
+    status, _, _, errors = outcome(f"{line} photos {option}")
+    assert status == 1 and f"{option.split()[0]} is " in errors
+
+
 def test_the_options_of_an_onnx_export(outcome, monkeypatch):
     limits = []
     monkeypatch.setattr(making, "require_faithful", lambda _, max_drop: limits.append(max_drop))
@@ -150,7 +164,7 @@ def test_the_options_of_an_onnx_export(outcome, monkeypatch):
 
 def test_no_option_is_left_out():
     """`--overwrite` is in test_inference_commands.py."""
-    tried = {(line.split()[0], option.split()[0]) for line, options in EFFECTS.items() for option in options}
+    tried = {(line.split()[0], one.split()[0]) for line, some in (EFFECTS | READERS).items() for one in some}
     tried |= {(line.split()[0], "--device") for line in ON_A_DEVICE}
     tried |= {("export", word) for word in ONNX_OPTIONS.split()}
     for name, command in typer.main.get_command(app).commands.items():

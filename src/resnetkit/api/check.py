@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from resnetkit.data import Findings, open_dataset
+from resnetkit.data import DataOptions, Findings, open_dataset
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
 from resnetkit.support.files import refuse_existing, write_text
@@ -17,6 +17,9 @@ def check(
     progress: Progress | None = None,
     *,
     overwrite: bool = False,
+    file_column: str | int | None = None,
+    label_column: str | int | None = None,
+    class_depth: int | None = None,
 ) -> Findings:
     """Count the pictures of `data`, and find unreadable ones, copies, conflicting labels and leaks.
 
@@ -25,7 +28,8 @@ def check(
     if page is not None and Path(page).suffix.lower() not in (".html", ".htm"):
         raise UserError(f"The page is an HTML file, so its name must end in .html: {page}")
     refuse_existing(page, overwrite)
-    dataset = open_dataset(data, progress=progress or ConsoleProgress(), look_only=True)
+    options = DataOptions(file_column, label_column, class_depth)
+    dataset = open_dataset(data, progress=progress or ConsoleProgress(), look_only=True, options=options)
     findings = dataset.findings()
     if page is not None:
         from resnetkit.reports.check import check_page

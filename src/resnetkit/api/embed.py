@@ -27,6 +27,7 @@ def embed(
     inputs: Any,
     out: str | PathLike[str] | None = None,
     *,
+    file_column: str | int | None = None,
     device: str = "auto",
     overwrite: bool = False,
     progress: Progress | None = None,
@@ -36,7 +37,7 @@ def embed(
     if out is not None and Path(out).suffix != ".npz":
         raise UserError(f"Embeddings are written in NumPy's format, so {out} must end in .npz.")
     refuse_existing(out, overwrite)
-    scorer, sources = load(model, device=device, progress=progress).scorer, sources_of(inputs)
+    scorer, sources = load(model, device=device, progress=progress).scorer, sources_of(inputs, file_column)
     rows, outcomes = [], []
     with progress.task("Embedding", len(sources), "images") as advance:
         for batch in score_sources(scorer, sources, progress):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from resnetkit.api.loading import Model, load
-from resnetkit.api.training_data import new_copies
-from resnetkit.data import open_dataset
+from resnetkit.api.training_data import new_copies, open_for
+from resnetkit.data import DataOptions
 from resnetkit.inference import evaluation as scoring
 from resnetkit.inference.confidence import DEFAULT_THRESHOLDS, Thresholds
 from resnetkit.inference.evaluation import ClassScore
@@ -52,6 +52,9 @@ def evaluate(
     *,
     threshold: float = DEFAULT_THRESHOLDS.probability,
     familiarity: float = DEFAULT_THRESHOLDS.familiarity,
+    file_column: str | int | None = None,
+    label_column: str | int | None = None,
+    class_depth: int | None = None,
     device: str = "auto",
     progress: Progress | None = None,
 ) -> Score:
@@ -61,8 +64,9 @@ def evaluate(
     """
     progress = progress or ConsoleProgress()
     thresholds = Thresholds(threshold, familiarity)
+    options = DataOptions(file_column, label_column, class_depth)
     classifier = load(model, device=device, progress=progress)
-    dataset = open_dataset(data, classifier.preprocessing, progress).with_classes(classifier.classes)
+    dataset = open_for(classifier, data, options, progress).with_classes(classifier.classes)
     name, pictures = choose_split(classifier, dataset, split)
     copies = None if name == "train" else new_copies(classifier, pictures, progress)
     found = scoring.evaluate(

@@ -59,6 +59,7 @@ def explain(
     out: str | PathLike[str],
     *,
     label: str | int | None = None,
+    file_column: str | int | None = None,
     device: str = "auto",
     overwrite: bool = False,
     progress: Progress | None = None,
@@ -72,7 +73,7 @@ def explain(
     for data in (training_path(classifier), _class_folders_around(folder, classifier.classes)):
         refuse_inside(folder, data, "maps")
     chosen = None if label is None else class_index(classifier.classes, label)
-    sources, taken = sources_of(inputs), dict[str, int]()
+    sources, taken = sources_of(inputs, file_column), dict[str, int]()
     explained, cards, errors = list[Explained](), list[Explanation](), list[tuple[str, str]]()
 
     def mapped() -> Iterator[_Mapped]:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from resnetkit.api.loading import Model, load
-from resnetkit.data import open_dataset
+from resnetkit.api.training_data import open_for
+from resnetkit.data import DataOptions
 from resnetkit.inference.confidence import DEFAULT_THRESHOLDS, Thresholds
 from resnetkit.inference.export.state_dict import write_state_dict
 from resnetkit.inference.weights import require_finite
@@ -83,6 +84,9 @@ def export(
     *,
     int8: bool = False,
     data: Any = None,
+    file_column: str | int | None = None,
+    label_column: str | int | None = None,
+    class_depth: int | None = None,
     max_drop: float = MAX_DROP,
     threshold: float = DEFAULT_THRESHOLDS.probability,
     familiarity: float = DEFAULT_THRESHOLDS.familiarity,
@@ -95,6 +99,9 @@ def export(
     """
     progress, path = progress or ConsoleProgress(), Path(out)
     thresholds = Thresholds(threshold, familiarity)
+    options = DataOptions(file_column, label_column, class_depth)
+    if data is None:
+        options.refuse("an export without --data")
     as_onnx = path.suffix.lower() == ".onnx"
     if not as_onnx and path.suffix.lower() not in (".pt", ".pth"):
         raise UserError(f"{path} must end in .onnx, or in .pt or .pth for a torchvision state dict.")
@@ -132,7 +139,7 @@ def export(
     with importing(progress, "ONNX"):
         from resnetkit.inference.export.making import make_graph
 
-    dataset = None if data is None else open_dataset(data, classifier.preprocessing, progress)
+    dataset = None if data is None else open_for(classifier, data, options, progress)
     graph, difference, comparison = make_graph(
         classifier, thresholds, dataset, max_drop if int8 else None, progress
     )

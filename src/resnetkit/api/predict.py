@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 from resnetkit.api.loading import Model, load
 from resnetkit.inference.confidence import DEFAULT_THRESHOLDS, Thresholds
-from resnetkit.inference.prediction import Prediction
+from resnetkit.inference.prediction import Prediction, sources_of
 from resnetkit.reports.predictions import written_as_csv
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
@@ -28,13 +28,14 @@ def stream_predictions(
     threshold: float = DEFAULT_THRESHOLDS.probability,
     familiarity: float = DEFAULT_THRESHOLDS.familiarity,
     csv: str | PathLike[str] | TextIO | None = None,
+    file_column: str | int | None = None,
     device: str = "auto",
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Iterator[Prediction]:
     """Yield each picture's answer as soon as it is known.
 
-    `inputs` is a file, a folder, bytes, a Pillow image, an array, a batch, or a list of any of these.
+    `inputs` is a file, a folder, a table, bytes, a Pillow image, an array, a batch, or a list of these.
     `csv` is an open text file, or the path of one that appears once the last answer has been yielded.
     """
     progress = progress or ConsoleProgress()
@@ -46,7 +47,8 @@ def stream_predictions(
             )
         refuse_existing(csv, overwrite)
     classifier = load(model, device=device, progress=progress)
-    answers, top = classifier.stream(inputs, top, thresholds, progress), min(top, len(classifier.classes))
+    sources = sources_of(inputs, file_column)
+    answers, top = classifier.stream(sources, top, thresholds, progress), min(top, len(classifier.classes))
     if csv is None:
         return answers
     return (

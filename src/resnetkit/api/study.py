@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from resnetkit.api.loading import Model, load
-from resnetkit.data import open_dataset
+from resnetkit.data import DataOptions, open_dataset
 from resnetkit.gpu.switches import exactly
 from resnetkit.inference import Classifier
 from resnetkit.reports.studies import depth, gradients, identity, lesion, paths
@@ -57,6 +57,9 @@ def study(
     data: Any,
     out: str | os.PathLike[str] = "studies",
     *,
+    file_column: str | int | None = None,
+    label_column: str | int | None = None,
+    class_depth: int | None = None,
     device: str = "auto",
     progress: Progress | None = None,
     **options: Any,
@@ -67,13 +70,15 @@ def study(
     """
     started, progress, folder = time.monotonic(), progress or ConsoleProgress(), Path(out)
     settings, models = _understood(name, options)
+    data_options = DataOptions(file_column, label_column, class_depth)
     _check_folder(folder, data)
     _refuse_strangers(folder, name)
     keep_torch_to_quota()
     place = choose_device(device, progress)
     given = {role: load(model, device=str(place), progress=progress) for role, model in models.items()}
     preprocessing = next((classifier.preprocessing for classifier in given.values()), None)  # for its range
-    lab = Lab(open_dataset(data, preprocessing, progress, look_only=True), folder, place, given, progress)
+    dataset = open_dataset(data, preprocessing, progress, look_only=True, options=data_options)
+    lab = Lab(dataset, folder, place, given, progress)
 
     with exactly(place):
         result = lab.measure(name, settings)

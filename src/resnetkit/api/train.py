@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from resnetkit.api.finished import Run, needs_mending, read_result
+from resnetkit.data.sources.options import DataOptions
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress, importing
 from resnetkit.support.shell import quoted
-from resnetkit.training.config import Typed, flatten, laid_over, over_config, read_config
+from resnetkit.training.config import Typed, flatten, laid_over, names_in, over_config, read_config
 from resnetkit.training.folders import RunFolder, new_run
 from resnetkit.training.inputs import Inputs
 from resnetkit.training.stopping import LostContact, Stopped, on_signals, stop_now
@@ -41,7 +42,7 @@ def train(
     `data` is a name, a path, `(images, labels)`, a PyTorch data set, or a dict of splits of those two.
     `model` is a name, an earlier model, or any module of your own, which is trained in place.
     Any setting of config.toml can be a keyword, as in `recipe="paper", epochs=5`, or a key of `settings`.
-    Both go over the file `config`.
+    Both go over the file `config`. Among them are `file_column`, `label_column` and `class_depth`.
     """
     started = time.monotonic()
     with on_signals(stop_now), join_world() as world, ExitStack() as stack:
@@ -100,7 +101,8 @@ def resume(
 
 
 def _allowed(changes: Typed, folder: RunFolder) -> Typed:
-    if fixed := [key for key in changes if key not in MAY_CHANGE_ON_RESUMING]:
+    """How the data is read may change too, since the checkpoint refuses other pictures or labels."""
+    if fixed := [key for key in changes if key not in (*MAY_CHANGE_ON_RESUMING, *names_in(DataOptions))]:
         raise UserError(
             f"Resuming cannot change {fixed[0]}, only {', '.join(MAY_CHANGE_ON_RESUMING)}.\n"
             f"To start a new one like it, use: resnet train --config {quoted(folder.config)}"

@@ -1,11 +1,13 @@
 """The data that a run's model was trained on, where it is still at hand."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from resnetkit.data import Dataset, Split, open_dataset
+from resnetkit.data import DataOptions, Dataset, Split, open_dataset
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.evaluation import unsettled
 from resnetkit.support.errors import UserError
@@ -15,13 +17,29 @@ from resnetkit.training.config import read_config
 from resnetkit.training.folders import RunFolder
 
 
-def training_path(classifier: Classifier) -> Path | None:
-    """The file or folder that the classifier's run names as its data, if it was loaded from a run."""
+def _settings(classifier: Classifier) -> dict[str, Any]:
     if classifier.file is not None and (run := RunFolder(classifier.file.parent)).model == classifier.file:
         with suppress(UserError):
-            path = Path(str(read_config(run.config).get("data", "")))
-            return path if path.is_absolute() else None
-    return None
+            return read_config(run.config)
+    return {}
+
+
+def training_path(classifier: Classifier) -> Path | None:
+    """The file or folder that the classifier's run names as its data, if it was loaded from a run."""
+    path = Path(str(_settings(classifier).get("data", "")))
+    return path if path.is_absolute() else None
+
+
+def open_for(classifier: Classifier, data: Any, options: DataOptions, progress: Progress) -> Dataset:
+    """`data` as the classifier sees it. Without `options`, its run's data is read as the run read it."""
+    if isinstance(data, str | os.PathLike) and not options.given():
+        settings, path = _settings(classifier), training_path(classifier)
+        if data == settings.get("data") or (path and path.resolve() == Path(data).expanduser().resolve()):
+            options = DataOptions.among(settings)
+    dataset = open_dataset(data, classifier.preprocessing, progress, options=options)
+    for note in dataset.notes:
+        progress.note(note)
+    return dataset
 
 
 def new_copies(classifier: Classifier, split: Split, progress: Progress) -> np.ndarray:
@@ -50,5 +68,6 @@ def new_copies(classifier: Classifier, split: Split, progress: Progress) -> np.n
 def _training_data(classifier: Classifier, progress: Progress) -> Dataset | None:
     with suppress(UserError):
         if path := training_path(classifier):
-            return open_dataset(path, classifier.preprocessing, progress)
+            options = DataOptions.among(_settings(classifier))
+            return open_dataset(path, classifier.preprocessing, progress, options=options)
     return None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from resnetkit.cli.options import ClassDepthOption, FileColumnOption, LabelColumnOption
 from resnetkit.cli.output import JsonFlag, OverwriteFlag, print_json, print_line, print_table
 from resnetkit.support.text import counted, sides
 
@@ -22,6 +23,9 @@ def check(
     page: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write a page with the pictures.")
     ] = None,
+    file_column: FileColumnOption = None,
+    label_column: LabelColumnOption = None,
+    class_depth: ClassDepthOption = None,
     overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -35,7 +39,14 @@ def check(
     """
     from resnetkit.api.check import check
 
-    findings = check(data, page, overwrite=overwrite)
+    findings = check(
+        data,
+        page,
+        overwrite=overwrite,
+        file_column=file_column,
+        label_column=label_column,
+        class_depth=class_depth,
+    )
     if as_json:
         print_json(findings)
         return

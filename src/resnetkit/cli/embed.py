@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from resnetkit.cli.options import DeviceOption, ModelArgument, PathsArgument
+from resnetkit.cli.options import DeviceOption, FileColumnOption, ModelArgument, PathsArgument
 from resnetkit.cli.output import JsonFlag, OverwriteFlag, fail_for_unreadable, loading, print_json, print_line
 from resnetkit.support.text import counted
 
@@ -14,6 +14,7 @@ def embed(
     model: ModelArgument,
     paths: PathsArgument,
     out: Annotated[Path, typer.Option(metavar="FILE.npz", help="Gets the arrays paths and embeddings.")],
+    file_column: FileColumnOption = None,
     device: DeviceOption = "auto",
     overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
@@ -26,7 +27,7 @@ def embed(
     with loading():
         from resnetkit.api import embed as api
 
-    result = api.embed(model, paths, out, device=device, overwrite=overwrite)
+    result = api.embed(model, paths, out, file_column=file_column, device=device, overwrite=overwrite)
     count, dimensions = result.embeddings.shape
     if as_json:
         errors = [{"path": name, "error": cause} for name, cause in result.errors]

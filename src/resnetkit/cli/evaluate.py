@@ -8,9 +8,12 @@ import typer
 from resnetkit.cli.options import (
     FAMILIARITY,
     THRESHOLD,
+    ClassDepthOption,
     DataArgument,
     DeviceOption,
     FamiliarityOption,
+    FileColumnOption,
+    LabelColumnOption,
     ModelArgument,
     ThresholdOption,
 )
@@ -35,6 +38,9 @@ def evaluate(
         typer.Option(metavar="S", help="test, validation, train or all. By default test, then validation."),
     ] = None,
     wrong: Annotated[int, typer.Option(metavar="N", min=0, help="Mistakes to list. --json has all.")] = 10,
+    file_column: FileColumnOption = None,
+    label_column: LabelColumnOption = None,
+    class_depth: ClassDepthOption = None,
     threshold: ThresholdOption = THRESHOLD,
     familiarity: FamiliarityOption = FAMILIARITY,
     device: DeviceOption = "auto",
@@ -51,7 +57,17 @@ def evaluate(
     with loading():
         from resnetkit.api import evaluate as api
 
-    score = api.evaluate(model, data, split, threshold=threshold, familiarity=familiarity, device=device)
+    score = api.evaluate(
+        model,
+        data,
+        split,
+        threshold=threshold,
+        familiarity=familiarity,
+        device=device,
+        file_column=file_column,
+        label_column=label_column,
+        class_depth=class_depth,
+    )
     if as_json:
         return print_json(score)
     _print_summary(score)

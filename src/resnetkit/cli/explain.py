@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from resnetkit.cli.options import DeviceOption, ModelArgument, PathsArgument
+from resnetkit.cli.options import DeviceOption, FileColumnOption, ModelArgument, PathsArgument
 from resnetkit.cli.output import (
     JsonFlag,
     OverwriteFlag,
@@ -25,6 +25,7 @@ def explain(
         str | None,
         typer.Option("--class", metavar="NAME", help="The class to map. By default the predicted one."),
     ] = None,
+    file_column: FileColumnOption = None,
     device: DeviceOption = "auto",
     overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
@@ -38,7 +39,9 @@ def explain(
     with loading():
         from resnetkit.api import explain as api
 
-    result = api.explain(model, paths, out, label=label, device=device, overwrite=overwrite)
+    result = api.explain(
+        model, paths, out, label=label, file_column=file_column, device=device, overwrite=overwrite
+    )
     if as_json:
         rows = [
             {"path": p.prediction.path, "label": p.prediction.label}

@@ -8,7 +8,10 @@ import typer
 from resnetkit.cli.options import (
     FAMILIARITY,
     THRESHOLD,
+    ClassDepthOption,
     FamiliarityOption,
+    FileColumnOption,
+    LabelColumnOption,
     ModelArgument,
     ThresholdOption,
 )
@@ -26,6 +29,9 @@ def export(
         str | None,
         typer.Option("--data", metavar="DATA", help="Labelled pictures to quantise and check with."),
     ] = None,
+    file_column: FileColumnOption = None,
+    label_column: LabelColumnOption = None,
+    class_depth: ClassDepthOption = None,
     max_drop: Annotated[
         float, typer.Option(metavar="SHARE", min=0, max=1, help="Refuse int8 if it loses more accuracy.")
     ] = 0.02,
@@ -52,6 +58,9 @@ def export(
         out,
         int8=int8,
         data=data,
+        file_column=file_column,
+        label_column=label_column,
+        class_depth=class_depth,
         max_drop=max_drop,
         threshold=threshold,
         familiarity=familiarity,

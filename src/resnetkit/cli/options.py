@@ -12,7 +12,18 @@ ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A run folder, a model file, or a name such as resnet50.")
 ]
 DataArgument = Annotated[str, typer.Argument(metavar="DATA", help="Labelled pictures, as for train.")]
-PathsArgument = Annotated[list[str], typer.Argument(metavar="PATH...", help="Photos, or folders of photos.")]
+PathsArgument = Annotated[
+    list[str], typer.Argument(metavar="PATH...", help="Photos, folders of photos, or tables that name them.")
+]
+FileColumnOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The table's column of files, by heading or number.")
+]
+LabelColumnOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The table's column of labels, by heading or number.")
+]
+ClassDepthOption = Annotated[
+    int | None, typer.Option(metavar="N", min=0, help="The level of folders that are the classes, from 1.")
+]
 DeviceOption = Annotated[
     str, typer.Option(metavar="D", help="cpu, cuda, cuda:N or mps; auto takes CUDA if there is one.")
 ]

@@ -11,6 +11,7 @@ from resnetkit.cli.options import (
     THRESHOLD,
     DeviceOption,
     FamiliarityOption,
+    FileColumnOption,
     ModelArgument,
     PathsArgument,
     ThresholdOption,
@@ -38,6 +39,7 @@ def predict(
     ] = None,
     threshold: ThresholdOption = THRESHOLD,
     familiarity: FamiliarityOption = FAMILIARITY,
+    file_column: FileColumnOption = None,
     device: DeviceOption = "auto",
     overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
@@ -63,6 +65,7 @@ def predict(
         threshold=threshold,
         familiarity=familiarity,
         csv=sys.stdout if csv == "-" else csv,
+        file_column=file_column,
         device=device,
         overwrite=overwrite,
     )

@@ -5,7 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from resnetkit.cli.options import DataArgument, DeviceOption
+from resnetkit.cli.options import (
+    ClassDepthOption,
+    DataArgument,
+    DeviceOption,
+    FileColumnOption,
+    LabelColumnOption,
+)
 from resnetkit.cli.output import JsonFlag, loading, print_json, print_line
 
 NAMES = ["depth", "gradients", "identity", "lesion", "paths"]
@@ -42,6 +48,9 @@ def study(
         int | None, _option("N", "The largest side of a picture, for depth and gradients.")
     ] = None,
     samples: Annotated[int | None, _option("N", "Paths of each length, for paths.")] = None,
+    file_column: FileColumnOption = None,
+    label_column: LabelColumnOption = None,
+    class_depth: ClassDepthOption = None,
     device: DeviceOption = "auto",
     as_json: JsonFlag = False,
 ) -> None:
@@ -71,7 +80,16 @@ def study(
         "size": size,
         "samples": samples,
     }
-    done = study(name, data, out, device=device, **options)
+    done = study(
+        name,
+        data,
+        out,
+        device=device,
+        file_column=file_column,
+        label_column=label_column,
+        class_depth=class_depth,
+        **options,
+    )
     if as_json:
         return print_json(done)
     print_line(f"Claim: {done.claim}")

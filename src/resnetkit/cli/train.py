@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from resnetkit.cli.options import set_option, settings_of
+from resnetkit.cli.options import (
+    ClassDepthOption,
+    FileColumnOption,
+    LabelColumnOption,
+    set_option,
+    settings_of,
+)
 from resnetkit.cli.output import JsonFlag, complain, print_json, print_line
 from resnetkit.support.shell import quoted
 from resnetkit.support.text import duration
@@ -25,7 +31,7 @@ def train(
     data: Annotated[
         str | None,
         typer.Argument(
-            metavar="[DATA]", help="digits, cifar10, hf:OWNER/NAME, or a folder, CSV, Parquet or .npz file."
+            metavar="[DATA]", help="digits, cifar10, hf:OWNER/NAME, or a folder, table, archive or .npz file."
         ),
     ] = None,
     out: Annotated[
@@ -62,6 +68,9 @@ def train(
         bool | None,
         typer.Option("--accelerate/--no-accelerate", help="Use the fast CPU kernels. On by default."),
     ] = None,
+    file_column: FileColumnOption = None,
+    label_column: LabelColumnOption = None,
+    class_depth: ClassDepthOption = None,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE.toml", help="Settings, such as an earlier run's config.toml.")
     ] = None,
@@ -82,6 +91,9 @@ def train(
     typed = settings_of(
         assignments,
         data=data,
+        file_column=file_column,
+        label_column=label_column,
+        class_depth=class_depth,
         recipe=recipe,
         model=model,
         epochs=epochs,
@@ -101,6 +113,9 @@ def resume(
     data: Annotated[
         str | None, typer.Option("--data", metavar="DATA", help="Where the same data is, if it has moved.")
     ] = None,
+    file_column: FileColumnOption = None,
+    label_column: LabelColumnOption = None,
+    class_depth: ClassDepthOption = None,
     device: Device = None,
     assignments: Annotated[
         list[str] | None, set_option("precision, accelerate or checkpoint_seconds.")
@@ -117,7 +132,13 @@ def resume(
     """
     from resnetkit.api.train import resume
 
-    typed = settings_of(assignments, device=device)
+    typed = settings_of(
+        assignments,
+        device=device,
+        file_column=file_column,
+        label_column=label_column,
+        class_depth=class_depth,
+    )
     show(lambda: resume(run, data=data, settings=typed), as_json)
 
 

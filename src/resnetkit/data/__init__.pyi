@@ -13,4 +13,5 @@ from .opening import open_dataset as open_dataset
 from .order import Order as Order
 from .pictures import Pictures as Pictures
 from .preprocessing import Preprocessing as Preprocessing
+from .sources.options import DataOptions as DataOptions
 from .walking import image_files as image_files

@@ -86,19 +86,19 @@ class RangedImages(Images):
 
 
 class FileImages(Images):
-    def __init__(self, paths: Sequence[str]) -> None:
-        self.names = paths
+    def __init__(self, paths: Sequence[str], names: Sequence[str] | None = None) -> None:
+        self.paths, self.names = paths, names or paths
 
     def __getitem__(self, index: int) -> str:
-        return self.names[index]
+        return self.paths[index]
 
     def stamps(self) -> np.ndarray:
-        return np.fromiter(map(file_stamp, self.names), np.uint64, len(self))
+        return np.fromiter(map(file_stamp, self.paths), np.uint64, len(self))
 
     def prefetch(self, indices: range) -> None:
         """Has the system read the files together. Waiting for a tiny one takes longer than decoding it."""
         for index in indices if hasattr(os, "posix_fadvise") else ():
-            with suppress(OSError, ValueError), io.FileIO(self.names[index]) as file:
+            with suppress(OSError, ValueError), io.FileIO(self.paths[index]) as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
 

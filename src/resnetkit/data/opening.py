@@ -16,7 +16,9 @@ from resnetkit.data.preprocessing import PHOTO_SIDE, Preprocessing, is_small, su
 from resnetkit.data.scaling import scaled
 from resnetkit.data.sources import list_source
 from resnetkit.data.sources.listing import SPLITS, TRAIN, Listing
+from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
 from resnetkit.support.progress import SILENT, Progress
+from resnetkit.support.text import counted, some
 
 SIZE_SAMPLE = 101
 
@@ -29,6 +31,7 @@ def open_dataset(
     size: tuple[int, int] | None = None,
     on_size: Callable[[tuple[int, int]], None] = lambda size: None,
     look_only: bool = False,
+    options: DataOptions = NO_OPTIONS,
 ) -> Dataset:
     """Read a name, a path, `(images, labels)`, a PyTorch data set, or a dict of splits of the last two.
 
@@ -37,9 +40,12 @@ def open_dataset(
     the cache is not written. `on_size` is told the typical height and width before that long work.
     """
     if isinstance(source, Dataset):
+        options.refuse("data that is open already")
         on_size(source.size)
         return source
-    listing = list_source(source, progress)
+    listing = list_source(source, progress, options)
+    if listing.understood:
+        progress.note(_summary(listing))
     typical = _typical_size(listing)
     on_size(typical)
     listing = scaled(listing, preprocessing, progress)
@@ -65,6 +71,12 @@ def open_dataset(
         ),
         notes=listing.notes,
     )
+
+
+def _summary(listing: Listing) -> str:
+    classes = f"{counted(len(listing.classes), 'class', 'classes')} ({some(list(listing.classes), 3)})"
+    splits = ", ".join(SPLITS[side] for side in np.unique(listing.sides)) if listing.has_splits else "none"
+    return f"Read {listing.name} as {classes}, from {listing.understood}. Splits: {splits}."
 
 
 def _typical_size(listing: Listing) -> tuple[int, int]:

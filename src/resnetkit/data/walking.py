@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from resnetkit.data.decoding import SIGNATURE
@@ -40,13 +41,22 @@ def contents(folder: str | Path) -> tuple[list[str], list[str]]:
     return sorted(folders), sorted(files)
 
 
-def all_files(folder: str | Path, above: tuple[Path, ...] = ()) -> list[str]:
-    """The files in and below `folder`. Links are followed, unless they lead back up."""
-    real = Path(folder).resolve()
-    if any(parent.is_relative_to(real) for parent in above):
-        return []
-    folders, files = contents(folder)
-    return files + [path for inner in folders for path in all_files(inner, (*above, real))]
+def walk(top: str | Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder in and below `top` with its files, parents first. Follows links that do not lead up."""
+    pending: list[tuple[Path, Path, tuple[Path, ...]]] = [(Path(top), Path(top).resolve(), ())]
+    while pending:
+        folder, real, left = pending.pop()  # `left` holds the places where links were taken on the way here
+        folders, files = contents(folder)
+        yield folder, files if folder.parts else [Path(file).name for file in files]
+        for inner in map(Path, reversed(folders)):
+            if not (inner.is_symlink() or inner.is_junction()):
+                pending.append((inner, real / inner.name, left))
+            elif not any(place.is_relative_to(inner.resolve()) for place in (*left, real)):
+                pending.append((inner, inner.resolve(), (*left, real)))
+
+
+def all_files(folder: str | Path) -> list[str]:
+    return [file for _, files in walk(folder) for file in files]
 
 
 def is_picture(path: str) -> bool:

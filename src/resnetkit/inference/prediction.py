@@ -11,6 +11,7 @@ import torch
 
 from resnetkit.data import Unreadable, image_files
 from resnetkit.data.ahead import ahead
+from resnetkit.data.sources.lists import files_in_tables
 from resnetkit.inference.confidence import Judge
 from resnetkit.inference.scoring import Scorer, Scores, device_of
 from resnetkit.support.errors import UserError
@@ -38,8 +39,14 @@ class Batch(NamedTuple):
     scores: Scores | None  # a row for each picture without an error; None if there is no such picture
 
 
-def sources_of(inputs: Any) -> list[Any]:
-    """One item for each picture in `inputs`: a picture, file, folder or batch, or any iterable of those."""
+def sources_of(inputs: Any, file_column: str | int | None = None) -> list[Any]:
+    """One item for each picture in `inputs`: a picture, file, folder, table or batch, or several."""
+    given = _items(inputs)
+    listed = files_in_tables(list(map(path_of, given)), file_column)
+    return [source for place, item in enumerate(given) for source in listed.get(place, [item])]
+
+
+def _items(inputs: Any) -> list[Any]:
     if isinstance(inputs, str | os.PathLike):
         if not os.path.isdir(inputs):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
             return [inputs]
@@ -49,7 +56,7 @@ def sources_of(inputs: Any) -> list[Any]:
     if isinstance(inputs, np.ndarray | torch.Tensor):
         return list(inputs) if inputs.ndim == 4 else [inputs]
     if isinstance(inputs, Iterable) and not isinstance(inputs, bytes | bytearray | memoryview):
-        return [item for part in inputs for item in sources_of(part)]
+        return [item for part in inputs for item in _items(part)]
     return [inputs]
 
 

@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.text import Text
 
 from resnetkit.support.progress import Advance, Progress
-from resnetkit.support.text import duration, printable, printable_lines
+from resnetkit.support.text import duration, printable
 
 REDRAWS_PER_SECOND = 4
 FIRST_LOG_LINE, LOG_INTERVAL = 2.0, 15.0  # seconds
@@ -93,7 +93,7 @@ class ConsoleProgress(Progress):
     def note(self, text: str) -> None:
         with self._lock:
             self._overwrite("")
-            self._console.print(Text(printable_lines(text)), soft_wrap=True)
+            self._console.print(Text(printable(text)), soft_wrap=True)
 
     @contextmanager
     def task(self, description: str, total: int | None = None, unit: str = "") -> Iterator[Advance]:

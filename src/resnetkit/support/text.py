@@ -36,7 +36,9 @@ def sides(size: tuple[int, int]) -> str:
 
 def some(names: list[str], shown: int = 5) -> str:
     """The first few of `names`, for a message."""
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
+    return ", ".join(map(printable, names[:shown])) + (
+        f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    )
 
 
 def without_folders(text: str, paths: Iterable[str]) -> str:

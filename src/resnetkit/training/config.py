@@ -8,6 +8,7 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,10 @@ FORMAT = 1
 MAX_BYTES = 1_000_000
 TABLES = ("recipe", "augmentation", "model")
 DEPENDANTS = {"recipe": ("recipe", "augmentation"), "model": ("model",)}
+CLASSES_FROM = (
+    ("class_depth",),
+    ("file_column", "label_column"),
+)  # folders or a table: one displaces the other
 OWN_MODULE = "module:"  # how a config names a model that exists only in the user's code
 
 Typed = dict[str, Any]
@@ -122,6 +127,9 @@ def laid_over(stored: Typed, typed: Typed) -> Typed:
     before, after = (str(settings.get("device", "")).partition(":")[0] for settings in (stored, typed))
     if before == "cuda" and after not in ("", "cuda") and stored.get("precision") != "float32":
         stored = {key: value for key, value in stored.items() if key != "precision"}
+    for one, other in permutations(CLASSES_FROM):
+        if any(map(typed.get, one)):
+            stored = {key: value for key, value in stored.items() if key not in other}
     return stored | typed
 
 

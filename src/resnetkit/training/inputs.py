@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from resnetkit.data.sources.archives import archive_around
 from resnetkit.data.sources.named import NAMED
 from resnetkit.support.errors import UserError
 from resnetkit.training.config import OWN_MODULE, Typed
@@ -41,6 +42,6 @@ class Inputs:
             raise UserError(if_no_data)
         for key in ("data", "model"):
             path = Path(str(typed.get(key, ""))).expanduser()
-            if typed.get(key) and typed[key] not in NAMED and path.exists():
+            if typed.get(key) and typed[key] not in NAMED and (path.exists() or archive_around(path)):
                 typed[key] = os.path.abspath(path)  # noqa: PTH100 (links keep their names)
         return typed

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from resnetkit.acceleration import worth_capturing
 from resnetkit.data import Batches, Dataset, Order, Preprocessing, Split
+from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
 from resnetkit.gpu.startup import trouble_with_triton
 from resnetkit.inference import Evaluation
 from resnetkit.models import Network
@@ -56,6 +57,7 @@ class Job:
     folder: RunFolder
     progress: Progress
     notes: list[str] = field(default_factory=list)  # for the report
+    data_options: DataOptions = NO_OPTIONS
     records: list[Record] = field(default_factory=list)
     suspects: list[tuple[Split, Evaluation]] = field(default_factory=list)  # more to search for wrong labels
     earlier_seconds: float = 0.0  # of training, before this process
@@ -84,6 +86,7 @@ class Job:
         augmentation = recipe.pop("augmentation")
         return {
             **({"data": self.source} if self.source else {}),
+            **self.data_options.given(),
             **asdict(self.settings),
             "recipe": {"name": self.recipe_name, **recipe},
             "augmentation": augmentation,

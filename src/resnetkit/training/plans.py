@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from resnetkit.data import Augmentation, Dataset, decide_mirror, open_dataset
+from resnetkit.data import Augmentation, DataOptions, Dataset, decide_mirror, open_dataset
 from resnetkit.gpu.startup import warming_up
 from resnetkit.models import Architecture, architecture
 from resnetkit.support.errors import UserError
@@ -102,6 +102,7 @@ def plan(
         folder=folder,
         progress=progress,
         notes=notes.kept,
+        data_options=DataOptions.among(typed),
     )
 
 
@@ -116,7 +117,9 @@ def read_data(
         world.share(lambda: check_for_recipe(name, typed, folder))
 
     size = validated(Sized, pick(typed, Sized)).size
-    dataset = open_dataset(source, progress=notes, size=size, on_size=announce)
+    dataset = open_dataset(
+        source, progress=notes, size=size, on_size=announce, options=DataOptions.among(typed)
+    )
     name, _ = choose_recipe(dataset.size, typed)
     return name, dataset.for_training(notes, keep_all=METHODS[name].published)
 

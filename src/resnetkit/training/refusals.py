@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torch import nn
 
-from resnetkit.data import Augmentation
+from resnetkit.data import Augmentation, DataOptions
 from resnetkit.inference.pretrained import repository_of
 from resnetkit.models import Architecture, architecture
 from resnetkit.support.errors import UserError, no_model, unknown
@@ -31,6 +31,7 @@ def check_typed(typed: Typed, module: nn.Module | None, folder: RunFolder) -> No
     known = _setting_names(recipe_kinds)
     if stranger := next((key for key in typed if key not in known), None):
         raise unknown("setting", stranger, known, "The config.toml of any run lists them.")
+    DataOptions.among(typed)
     for kind in (RunSettings, Architecture, *recipe_kinds):
         check_fields(kind, pick(typed, kind))
     style = {"flip": "none"} if isinstance(typed.get("flip"), bool) else {}
@@ -63,7 +64,7 @@ def check_for_recipe(name: str, typed: Typed, folder: RunFolder) -> None:
 
 
 def _setting_names(recipe_kinds: Iterable[type]) -> list[str]:
-    return [*CHOICES, *names_in(RunSettings, Augmentation, Architecture, *recipe_kinds)]
+    return [*CHOICES, *names_in(DataOptions, RunSettings, Augmentation, Architecture, *recipe_kinds)]
 
 
 def _check_place(model: str, folder: RunFolder) -> None:

@@ -69,7 +69,7 @@ def test_what_is_passed_over_is_said(tmp_path):
         write_photos(tmp_path, ["train/a/1.jpg", "train/b/2.jpg", "train/3.jpg", "test/4.jpg"])
     )
     assert list(dataset.splits) == ["train"]
-    assert "1 picture in" in dataset.notes[0] and str(tmp_path / "test") in dataset.notes[1]
+    assert f"1 in {tmp_path / 'test'}, 1 in {tmp_path / 'train'}" in dataset.notes[0]
 
 
 def test_links_are_followed_but_not_in_circles(tmp_path):

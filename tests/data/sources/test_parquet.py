@@ -52,7 +52,7 @@ def test_plain_columns_and_bad_rows(tmp_path):
 
 def test_a_file_without_images_and_a_folder_of_two_sets_are_refused(tmp_path):
     pq.write_table(pa.table({"text": ["x"], "label": [0]}), tmp_path / "words.parquet")
-    with pytest.raises(UserError, match=r"image bytes.*text, label"):
+    with pytest.raises(UserError, match=r"No picture .*text,label"):
         open_dataset(tmp_path / "words.parquet")
     for name in ("full", "cropped"):
         (tmp_path / "sets" / name).mkdir(parents=True)

@@ -58,10 +58,10 @@ def test_tables_named_after_splits(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "needs a header row"),
-        ("colour,size\nred,4", "`file` and `label`.*colour,size"),
-        ("file,label\n", "no labelled pictures"),
-        ("file,label\nx.jpg,a\ny.jpg,b", r"None of the files .*x\.jpg"),
+        ("", "No picture .* is named"),
+        ("colour,size\nred,4", "No picture .*colour,size"),
+        ("file,label\n", "No picture .*file,label"),
+        ("file,label\nx.jpg,a\ny.jpg,b", r"No picture .*x\.jpg"),
         ("file,label\n001,a\n002,a, b", "Line 3 .* too many cells"),
         ("file,label\n001,a\n,b", "Line 3 .* names no file"),
         ('file,label\n001,"a\n002,b\n', "Line 2 .* quote"),
@@ -73,7 +73,12 @@ def test_a_table_that_cannot_be_read_names_the_cause(read, text, message):
         read(text)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_text_that_names_its_encoding_is_read(read, encoding, tmp_path):
+    assert by_name(read(SAVED_AS["clean"], encoding), tmp_path) == CLEAN
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "mac-roman"])
 def test_another_encoding_names_the_fix(read, encoding):
     with pytest.raises(UserError, match="Save it as CSV UTF-8"):
         read(SAVED_AS["clean"], encoding)

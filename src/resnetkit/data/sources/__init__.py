@@ -5,22 +5,24 @@ from pathlib import Path
 from typing import Any
 
 from resnetkit.data.sources.listing import Listing
+from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
 from resnetkit.support.progress import SILENT, Progress
 
 
-def list_source(source: Any, progress: Progress = SILENT) -> Listing:
+def list_source(source: Any, progress: Progress = SILENT, options: DataOptions = NO_OPTIONS) -> Listing:
     from resnetkit.data.sources.named import NAMED, from_name
     from resnetkit.data.sources.paths import from_path
 
     if not isinstance(source, str | os.PathLike):
         from resnetkit.data.sources.objects import from_objects
 
+        options.refuse("data from Python")
         return from_objects(source, progress)
     if isinstance(source, str) and source.startswith("hf:"):
         from resnetkit.data.sources.repositories import from_repository
 
-        return from_repository(source.removeprefix("hf:"), progress)
+        return from_repository(source.removeprefix("hf:"), progress, options)
     if isinstance(source, str) and source in NAMED:
-        return from_name(source, progress)
+        return from_name(source, progress, options)
     with progress.task("Finding pictures"):
-        return from_path(Path(source).expanduser())
+        return from_path(Path(source).expanduser(), options, progress)

@@ -17,14 +17,14 @@ SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), VALIDATION),
-    **dict.fromkeys(("test", "testing"), TEST),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), VALIDATION),
+    **dict.fromkeys(("test", "testing", "holdout"), TEST),
 }
 
 
 @dataclass(frozen=True)
 class Listing:
-    """The fields are those of `Dataset`."""
+    """All fields but the last are those of `Dataset`."""
 
     name: str
     images: Images
@@ -35,11 +35,18 @@ class Listing:
     numbered: bool = False
     groups: Sequence[str] = ()
     notes: tuple[str, ...] = ()
+    understood: str = ""  # how the labels were found, where a source leaves room for doubt
+
+
+def words(name: str) -> list[str]:
+    """The words of `TrainImages`, `train_images2` or `trainimages`, in lower case."""
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z]|(?:set|data|images)(?![a-z]))", " ", name)
+    return re.findall(r"[^\W\d_]+", parted.lower())
 
 
 def side_of(name: str) -> int | None:
     """The split that a name such as `Valid`, `x_test` or `train-00001` stands for."""
-    sides = {SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_WORDS}
+    sides = {SPLIT_WORDS[word] for word in words(name) if word in SPLIT_WORDS}
     return sides.pop() if len(sides) == 1 else None
 
 

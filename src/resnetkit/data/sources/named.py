@@ -5,6 +5,7 @@ from pathlib import Path
 
 from resnetkit.data.sources.arrays import digits
 from resnetkit.data.sources.listing import Listing, corrected
+from resnetkit.data.sources.options import DataOptions
 from resnetkit.data.sources.paths import from_path
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
@@ -56,22 +57,23 @@ PUBLISHED = {
 NAMED = ("digits", *PUBLISHED)
 
 
-def from_name(name: str, progress: Progress) -> Listing:
+def from_name(name: str, progress: Progress, options: DataOptions) -> Listing:
     if name == "digits":
+        options.refuse(name)
         return digits()
     published = PUBLISHED[name]
     places = [LOCAL / copy for copy in (*published.copies, f"{name}.npz", name, published.folder)]
     if copy := next((place for place in [*places, Path(name)] if place.exists()), None):
         progress.note(f"Using the copy of {name} in {copy}.")
-        listing = from_path(copy)
+        listing = from_path(copy, options, progress)
     else:
-        listing = _download(name, published, progress)
+        listing = _download(name, published, progress, options)
     if listing.numbered and listing.classes == DIGITS and published.classes:
         listing = replace(listing, classes=published.classes, numbered=False)
     return replace(listing, name=name)
 
 
-def _download(name: str, published: Published, progress: Progress) -> Listing:
+def _download(name: str, published: Published, progress: Progress, options: DataOptions) -> Listing:
     from resnetkit.data.hub import HubError, Repository
     from resnetkit.data.sources.parquet import from_parquet
 
@@ -84,5 +86,5 @@ def _download(name: str, published: Published, progress: Progress) -> Listing:
             f"{error}\nOr supply the files: put them at {LOCAL / published.copies[0]} or {LOCAL / name}, "
             f"or give their path in place of {name}."
         ) from error
-    listing = from_parquet(name, paths)
+    listing = from_parquet(name, paths, None, options)
     return replace(listing, classes=corrected(listing.classes))

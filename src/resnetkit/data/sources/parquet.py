@@ -18,11 +18,12 @@ from resnetkit.data.decoding import Unreadable
 from resnetkit.data.images import Images, file_stamp, hashed
 from resnetkit.data.sources.arrays import is_labelled, plain_labels
 from resnetkit.data.sources.listing import TRAIN, Listing, make_listing, side_of, unlabelled_note
-from resnetkit.data.sources.tables import COLUMNS
+from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
+from resnetkit.data.sources.tables import LABEL_HEADINGS, find_column
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import some
 
-LABEL_COLUMNS = ("fine_label", *COLUMNS["label"], "class_name")
+LABEL_COLUMNS = ("fine_label", *LABEL_HEADINGS)
 LARGE_GROUP = 32 * 2**20  # bytes; a larger row group is too dear to read for one picture
 
 
@@ -89,12 +90,15 @@ class ParquetImages(Images):
         return self._spool.read(end - start)
 
 
-def from_parquet(name: str, paths: Sequence[Path], root: Path | None = None) -> Listing:
+def from_parquet(
+    name: str, paths: Sequence[Path], root: Path | None = None, options: DataOptions = NO_OPTIONS
+) -> Listing:
+    options.refuse(name, "file_column", "label_column")
     named = sides_of_shards(name, paths, root)
     has_splits = None not in named.values()
     others = [path.name for path in paths if path not in named]
     paths = list(named)
-    shards, tables, class_lists = zip(*map(_open, paths), strict=True)
+    shards, tables, class_lists = zip(*(_open(path, options) for path in paths), strict=True)
     if any(classes != class_lists[0] for classes in class_lists):
         tables = tuple(
             _with_names(table, classes) for table, classes in zip(tables, class_lists, strict=True)
@@ -144,17 +148,40 @@ def _reading(path: Path) -> Iterator[None]:
         raise UserError(f"Cannot read {path}: {cause}.") from error
 
 
-def _open(path: Path) -> tuple[Shard, dict[str, np.ndarray], list[str] | None]:
+def names_files(path: Path) -> bool:
+    """Whether it is a table about pictures that lie elsewhere."""
+    with _reading(path):
+        return not any(_holds_images(field.type) for field in pq.read_schema(path))
+
+
+def records(path: Path) -> list[dict[str, Any]]:
+    with _reading(path):
+        return pq.read_table(path).to_pylist()
+
+
+def _column(path: Path, names: list[str], wanted: str | int) -> str:
+    if (column := find_column(names, wanted)) is None:
+        raise UserError(f"{path} has no column {wanted!r}. It has: {some(names, 12)}.")
+    return names[column]
+
+
+def _open(path: Path, options: DataOptions) -> tuple[Shard, dict[str, np.ndarray], list[str] | None]:
     """The shard, its small columns by role, and its class names if it has any."""
     with _reading(path), pq.ParquetFile(path) as file:
         schema, metadata = file.schema_arrow, file.metadata
         image = next((field.name for field in schema if _holds_images(field.type)), None)
         named = _class_names(schema)
         lower = {name.lower(): name for name in schema.names}
-        label = next((lower[name] for name in LABEL_COLUMNS if name in lower), next(iter(named), None))
-        if image is None or label is None:
+        usual = (
+            schema.names[c] for name in LABEL_COLUMNS if (c := find_column(schema.names, name)) is not None
+        )
+        label = next(usual, next(iter(named), None))
+        image = _column(path, schema.names, options.file_column) if options.file_column else image
+        label = _column(path, schema.names, options.label_column) if options.label_column else label
+        if image is None or label is None or not _holds_images(schema.field(image).type):
             raise UserError(
-                f"{path} needs a column of image bytes and one called label. It has: {some(schema.names)}."
+                f"{path} needs a column of image bytes, and one called label or named with --label-column. "
+                f"It has: {some(schema.names)}."
             )
         roles = {"label": label} | {role: lower[role] for role in ("split", "group") if role in lower}
         table = file.read(list(roles.values()), use_threads=False)

@@ -1,66 +1,151 @@
 """Recognises the form of a file or folder."""
 
 import difflib
+import os
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
-from resnetkit.data.sources import arrays, cifar, folders, idx, tables
-from resnetkit.data.sources.listing import Listing
-from resnetkit.data.walking import all_files, contents
+from resnetkit.data.images import FileImages
+from resnetkit.data.sources import archives, arrays, cifar, idx, sheets
+from resnetkit.data.sources.array_files import from_npy
+from resnetkit.data.sources.choosing import choose
+from resnetkit.data.sources.finder import Finder
+from resnetkit.data.sources.labelled import Labelled
+from resnetkit.data.sources.leftovers import leftovers, unnamed_neighbours
+from resnetkit.data.sources.listing import TRAIN, Listing, make_listing
+from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
+from resnetkit.data.sources.pixel_tables import from_pixel_tables, holds_pixels
+from resnetkit.data.sources.reading import Reading
+from resnetkit.data.sources.tables import read_tables
+from resnetkit.data.sources.tree import Tree
+from resnetkit.data.walking import contents
 from resnetkit.support.errors import UserError, similar_path
+from resnetkit.support.progress import SILENT, Progress
+from resnetkit.support.text import counted, some
 
-ARCHIVES = (".tar.gz", ".tgz", ".tar")
-FORMS = "a folder of class folders, a CSV or TSV table, Parquet, .npz, CIFAR batches or IDX files"
+FORMS = "class folders, a table of files and labels, an archive, Parquet, .npz, CIFAR batches or IDX files"
 
 
-def from_path(path: Path) -> Listing:
+def from_path(path: Path, options: DataOptions = NO_OPTIONS, progress: Progress = SILENT) -> Listing:
     try:
-        if path.is_dir():
-            return _from_folder(path)
-        if path.is_file():
-            return _from_file(path)
+        if archive := archives.archive_around(path):
+            return _from_archive(archive, path, options, progress)
+        return _from_unpacked(path, options, progress)
     except OSError as error:
         raise UserError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
+
+
+def _from_unpacked(path: Path, options: DataOptions, progress: Progress | None) -> Listing:
+    """Without `progress` no archive is opened, since one may hold itself."""
+    if os.path.normpath(path) != str(path):  # so that each file has one spelling
+        path = path.resolve()
+    if path.is_dir():
+        return _from_folder(path, options, progress)
+    if path.is_file():
+        return _from_file(path, options)
     raise _not_found(path)
 
 
-def _from_file(path: Path) -> Listing:
+def _from_archive(archive: Path, path: Path, options: DataOptions, progress: Progress) -> Listing:
+    if archive.suffix.lower() != ".zip" and cifar.find_layout(archives.first_names(archive)):
+        options.refuse(archive)
+        return cifar.from_archive(archive)
+    folder = archives.unpacked(archive, progress)
+
+    def shown(text: str) -> str:
+        return text.replace(str(folder), str(archive))
+
+    try:
+        listing = _from_unpacked(folder / path.relative_to(archive), options, None)
+    except UserError as error:
+        raise UserError(shown(str(error))) from error
+    if isinstance(images := listing.images, FileImages):
+        images = FileImages(images.paths, list(map(shown, images.paths)))
+    return replace(listing, name=str(path), images=images, notes=tuple(map(shown, listing.notes)))
+
+
+def _from_file(path: Path, options: DataOptions) -> Listing:
     name = path.name.lower()
-    if name.endswith(ARCHIVES):
-        return cifar.from_archive(path)
+    if name.endswith(".parquet") and _hold_pictures([path]):
+        return _from_parquet(path, [path], options)
+    if holds_pixels(path):
+        return from_pixel_tables(path, [path], options)
+    if name.endswith((*sheets.SUFFIXES, ".parquet")) and name not in cifar.FILE_NAMES:
+        options.refuse(path, "file_column", "label_column")
+        labelled = Labelled(read_tables(path, Finder(path.parent), options.file_column), options.label_column)
+        reading = labelled.reading()
+        return _listing(path, reading, unnamed_neighbours(reading))
     if name.endswith(".npz"):
+        options.refuse(path)
         return arrays.from_npz(path)
-    if name.endswith(".parquet"):
-        return _from_parquet(path, [str(path)])
-    if name.endswith((*tables.SUFFIXES, ".txt")):
-        return tables.from_tables(path, [path])
-    if name in cifar.FILE_NAMES or idx.NAME.fullmatch(name):
-        return _from_folder(path.parent)
-    advice = {".zip": "Unpack it and give the folder.", ".xlsx": "Save it as CSV UTF-8."}
-    raise UserError(f"{path} is not a data set. {advice.get(path.suffix.lower(), f'Give {FORMS}.')}")
+    if name in cifar.FILE_NAMES or idx.NAME.fullmatch(name) or name.endswith(".npy"):
+        return _from_folder(path.parent, options, None)
+    advice = "Unpack it and give the folder." if name.endswith((".7z", ".rar", ".gz")) else f"Give {FORMS}."
+    raise UserError(f"{path} is not a data set. {advice}")
 
 
-def _from_folder(path: Path) -> Listing:
-    levels = list(_wrapped(path))
-    for folder, files in levels:
+def _from_folder(path: Path, options: DataOptions, progress: Progress | None) -> Listing:
+    for folder, files in _wrapped(path):
         if cifar.find_layout({Path(file).name for file in files[:1000]}):
+            options.refuse(path)
             return cifar.from_folder(folder)
         if found := idx.find_files(files):
+            options.refuse(path)
             return idx.from_idx(folder, found)
-    photos = folders.from_folders(path)
-    if photos and len(photos.classes) > 1:
-        return photos
-    if shards := [file for file in all_files(path) if file.lower().endswith(".parquet")]:
-        return _from_parquet(path, shards)
-    for _, files in levels:
-        if sheets := [Path(file) for file in files if file.lower().endswith(tables.SUFFIXES)]:
-            return tables.from_tables(path, sheets)
-        packed = [Path(file) for file in files if file.lower().endswith((*ARCHIVES, ".npz"))]
-        if len(packed) == 1 and not photos:
-            return _from_file(packed[0])
-    if photos:
-        return photos
-    raise UserError(f"Found no labelled pictures in {path}. Give {FORMS}.")
+    tree = Tree(path)
+    shards = tree.files(".parquet")
+    has_shards = bool(shards) and _hold_pictures(shards)
+    reading = (
+        choose(tree, options) if tree.root.count and not (has_shards and options.names_columns) else None
+    )
+    if not (reading and len(set(reading.labels)) > 1):
+        if has_shards:
+            return _from_parquet(path, shards, options)
+        if reading is None:
+            return _from_files_in(tree, options, progress)
+    assert reading
+    return _listing(path, reading, leftovers(tree, reading))
+
+
+def _from_files_in(tree: Tree, options: DataOptions, progress: Progress | None) -> Listing:
+    """A folder without labelled pictures may hold them packed."""
+    if tables := list(filter(holds_pixels, tree.files(".csv"))):
+        return from_pixel_tables(tree.path, tables, options)
+    packed = tree.files(".npz", *archives.SUFFIXES)
+    if len(packed) == 1 and not (archives.is_archive(packed[0]) and progress is None):
+        return from_path(packed[0], options, progress or SILENT)
+    if packed:
+        names = some([file.name for file in packed])
+        raise UserError(f"{tree.path} holds {names}. Give one of them, or unpack them into one folder.")
+    if tree.files(".npy"):
+        options.refuse(tree.path)
+        return from_npy(tree.path, tree.files(".npy"))
+    if tree.root.count:
+        raise UserError(
+            f"Found no labelled pictures in {tree.path}: there are no class folders, and neither a table nor "
+            f"the file names give its {counted(tree.root.count, 'picture')} a class."
+        )
+    kinds = sorted({file.suffix.lower() for file in tree.files("")} - {""})
+    found = f" It has only {some(kinds)} files." * bool(kinds)
+    raise UserError(f"Found no labelled pictures in {tree.path}.{found} Give {FORMS}.")
+
+
+def _listing(path: Path, reading: Reading, notes: list[str]) -> Listing:
+    def kept[Item](items: list[Item]) -> list[Item]:
+        return list(compress(items, reading.labels))
+
+    sides = kept(reading.sides)
+    listing = make_listing(
+        str(path),
+        FileImages(kept(reading.files)),
+        kept(reading.labels),
+        None if set(sides) == {None} else [side or TRAIN for side in sides],
+        groups=kept(reading.groups) if any(reading.groups) else (),
+        notes=[*reading.notes, *notes],
+    )
+    return replace(listing, understood=reading.origin)
 
 
 def _wrapped(folder: Path) -> Iterator[tuple[Path, list[str]]]:
@@ -73,10 +158,16 @@ def _wrapped(folder: Path) -> Iterator[tuple[Path, list[str]]]:
         folder = Path(inner[0])
 
 
-def _from_parquet(path: Path, shards: list[str]) -> Listing:
+def _hold_pictures(shards: list[Path]) -> bool:
+    from resnetkit.data.sources.parquet import names_files
+
+    return not all(map(names_files, shards))
+
+
+def _from_parquet(path: Path, shards: list[Path], options: DataOptions) -> Listing:
     from resnetkit.data.sources.parquet import from_parquet
 
-    return from_parquet(str(path), [Path(shard) for shard in shards], path)
+    return from_parquet(str(path), shards, path, options)
 
 
 def _not_found(path: Path) -> UserError:

@@ -12,8 +12,9 @@ import huggingface_hub
 
 from resnetkit.data import walking
 from resnetkit.data.hub import HubError, Repository
-from resnetkit.data.sources import tables
+from resnetkit.data.sources import sheets
 from resnetkit.data.sources.listing import Listing, corrected, side_of
+from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
 from resnetkit.data.sources.parquet import several_sets, sides_of_shards
 from resnetkit.data.sources.paths import from_path
 from resnetkit.support.errors import UserError
@@ -22,7 +23,7 @@ from resnetkit.support.progress import Progress
 from resnetkit.support.text import some
 
 
-def from_repository(name: str, progress: Progress) -> Listing:
+def from_repository(name: str, progress: Progress, options: DataOptions = NO_OPTIONS) -> Listing:
     """`OWNER/NAME`, or `OWNER/NAME/FOLDER` for a part of it."""
     parts = name.strip("/").split("/")
     if len(parts) < 2 or ".." in parts:
@@ -36,7 +37,7 @@ def from_repository(name: str, progress: Progress) -> Listing:
             raise UserError(f"{error}\nOr download its files yourself, and give their folder.") from error
         progress.note(f"Using the earlier download of {repository}, since asking for a newer one failed.")
         snapshot = earlier
-    listing = from_path(snapshot / folder)
+    listing = from_path(snapshot / folder, options, progress)
     return replace(listing, name=f"hf:{name}", classes=corrected(listing.classes))
 
 
@@ -52,7 +53,7 @@ def _download(repository: Repository, folder: str, patient: bool) -> Path:
         raise UserError(f"{name} has no Parquet files or pictures. Unpack it yourself, and give the folder.")
     _refuse_several_configurations(name, folder, shards or pictures, info.card_data)
     sides_of_shards(name, [Path(file) for file in shards], Path(folder))
-    wanted = shards or pictures + [file for file in sizes if file.lower().endswith(tables.SUFFIXES)]
+    wanted = shards or pictures + [file for file in sizes if file.lower().endswith(sheets.SUFFIXES)]
     snapshot = repository.fetch({file: sizes[file] for file in wanted}, info.sha)
     with suppress(OSError):  # It only serves a later run without a network.
         write_text(_receipt(repository.name, folder), str(snapshot))

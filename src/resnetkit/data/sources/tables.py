@@ -1,191 +1,256 @@
-"""A CSV or TSV table of files and labels, as people and spreadsheets save one."""
+"""A table that names pictures: which column does, where the rows begin, and which files they mean."""
 
-import csv
-import io
-import os
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from itertools import pairwise, zip_longest
+from pathlib import Path
 
-from resnetkit.data.images import FileImages
-from resnetkit.data.sources.listing import TRAIN, Listing, class_name, make_listing, side_of, unlabelled_note
-from resnetkit.data.walking import SUFFIXES as PICTURE_SUFFIXES
-from resnetkit.data.walking import all_files, is_picture
+from resnetkit.data.sources.finder import Finder, has_suffix
+from resnetkit.data.sources.folders import NEARLY_ALL, plain_side
+from resnetkit.data.sources.listing import TEST, side_of
+from resnetkit.data.sources.options import Column
+from resnetkit.data.sources.reading import SeveralReadings
+from resnetkit.data.sources.sheets import TEXTS, TOP, Row, Sheet, read_sheets, sampled
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import some
 
-SUFFIXES = (".csv", ".tsv")
-DELIMITERS = ",;\t|"
-HEADER_WITHIN = 50  # rows
-COLUMNS = {  # headings in order of preference, without case, spaces and punctuation
-    "file": (
-        *("path", "filepath", "imagepath", "file", "filename", "imagefile", "image", "imagename", "img"),
-        *("photo", "picture", "fname", "paths", "filepaths", "files", "filenames", "images"),
-        *("imageid", "id", "name"),
-    ),
-    "label": ("label", "classname", "class", "labelname", "category", "labels", "target", "species", "breed"),
-    "split": ("split", "subset", "set", "dataset", "partition"),
-    "group": ("group", "groupid"),
-}
+# In order of preference, without case, spaces and punctuation. They only settle what the cells leave open.
+FILE_HEADINGS = (
+    *("path", "filepath", "imagepath", "file", "filename", "imagefile", "image", "imagename", "img"),
+    *("photo", "picture", "fname", "paths", "filepaths", "files", "filenames", "images"),
+    *("imageid", "id", "name"),
+)
+LABEL_HEADINGS = (
+    *("label", "class", "category", "labels", "target", "classname", "labelname", "species", "breed"),
+    "choice",
+)
+
+Names = Callable[[str], object]  # whether a cell names a picture
 
 
-@dataclass(frozen=True)
-class Row:
-    line: int
-    file: str
-    label: str
-    side: int | None
-    group: str
+class NoPictures(UserError):
+    """The file is no table of pictures, or cannot be read far enough to tell."""
 
 
-def from_tables(source: Path, tables: list[Path]) -> Listing:
-    """One table, or the tables of a folder that are named after splits."""
-    by_split = len(tables) > 1
-    if by_split:
-        found, tables = tables, [table for table in tables if side_of(table.stem) is not None]
-        if not tables:
-            raise UserError(
-                f"{source} holds several tables ({some([t.name for t in found])}). Give one of them."
-            )
-    rows = [row for table in tables for row in _read(table, side_of(table.stem) if by_split else None)]
-    labelled = [row for row in rows if row.label]
-    has_splits = any(row.side is not None for row in labelled)
-    return make_listing(
-        str(source),
-        FileImages([row.file for row in labelled]),
-        [row.label for row in labelled],
-        [row.side or TRAIN for row in labelled] if has_splits else None,
-        groups=[row.group for row in labelled] if any(row.group for row in labelled) else (),
-        notes=unlabelled_note([f"{row.file} (line {row.line})" for row in rows if not row.label]),
-    )
+def bare(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower())
 
 
-def _read(table: Path, side: int | None) -> list[Row]:
-    try:
-        text = table.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{table} is not UTF-8 text. Save it as CSV UTF-8.") from error
-    delimiter, columns, header = _find_header(table, text)
-    finder, rows = Finder(table), []
-    for line, cells in _records(table, text, delimiter):
-        if line <= header.line or cells == header.cells or not any(cells) or _is_comment(cells):
-            continue
-        if any(cells[len(header.cells) :]):
-            raise UserError(
-                f"Line {line} of {table} has too many cells. Put quotes round text with {delimiter!r}."
-            )
-        values = {role: cells[place] if place < len(cells) else "" for role, place in columns.items()}
-        if "\n" in values["file"] + values["label"]:
-            raise UserError(f"Line {line} of {table} opens a quote that does not close on that line.")
-        if not values["file"]:
-            raise UserError(f"Line {line} of {table} names no file.")
-        split = values.get("split")
-        if split and side_of(split) is None:
-            raise UserError(f"Line {line} of {table} has the split {split!r}. Use train, validation or test.")
-        file = finder.find(values["file"], values["label"], line)
-        row_side = side_of(split) if split else side
-        rows.append(Row(line, file, values["label"], row_side, values.get("group", "")))
-    if rows and not finder.found_any:
-        raise UserError(
-            f"None of the files in {table} exists, such as {rows[0].file}. Paths start at its folder."
-        )
-    return rows
+def find_column(headings: Sequence[str], wanted: Column) -> int | None:
+    """By its heading, or else by its number."""
+    for spelling in (str, bare):
+        if spelling(str(wanted)) in (known := list(map(spelling, headings))) and spelling(str(wanted)):
+            return known.index(spelling(str(wanted)))
+    return int(wanted) - 1 if str(wanted).isdecimal() and 1 <= int(wanted) <= len(headings) else None
 
 
-def _is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith("#") and not any(cells[1:])
+@dataclass(eq=False, repr=False)
+class Table:
+    path: Path
+    title: str  # of its sheet, in a workbook with several
+    headings: list[str]  # empty ones if it has no header
+    lines: list[int]
+    columns: list[Sequence[str]]
+    file: int  # the column that names the pictures
+    finder: Finder
 
+    def __str__(self) -> str:
+        return f"{self.path}, sheet {self.title}" if self.title else str(self.path)
 
-def _records(table: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    line = 1
-    try:
-        for cells in reader:
-            yield line, [cell.strip() for cell in cells]
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(f"Line {line} of {table} cannot be read: {error}.") from error
+    def heading(self, column: int) -> str:
+        """What a user can call the column."""
+        heading = self.headings[column]
+        return heading if heading and self.headings.count(heading) == 1 else str(column + 1)
 
+    def no_column(self, wanted: Column) -> UserError:
+        known = some([self.heading(column) for column in range(len(self.headings))], 12)
+        return UserError(f"{self} has no column {wanted!r}. It has: {known}.")
 
-@dataclass(frozen=True)
-class Header:
-    line: int
-    cells: list[str]
+    @property
+    def is_submission(self) -> bool:
+        """A competition's form for the answers, whose labels are placeholders."""
+        return "submission" in self.path.stem.lower()
 
-
-def _find_header(table: Path, text: str) -> tuple[str, dict[str, int], Header]:
-    """The delimiter, the place of each column, and the first row that names the two that are needed."""
-    start = "\n".join(text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN])
-    for delimiter in DELIMITERS:
-        records = [(line, cells) for line, cells in _records(table, start, delimiter) if any(cells)]
-        for place, (line, cells) in enumerate(records):
-            if place == 0 and len(cells) == 2 and cells[0].lower().endswith(PICTURE_SUFFIXES):
-                return delimiter, {"file": 0, "label": 1}, Header(0, ["", ""])
-            if columns := _columns(cells):
-                return delimiter, columns, Header(line, cells)
-    first = next((line.strip() for line in start.splitlines() if line.strip()), "")
-    raise UserError(
-        f"{table} needs a header row with the columns `file` and `label`. It starts with {first[:60]!r}."
-    )
-
-
-def _columns(cells: list[str]) -> dict[str, int] | None:
-    headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
-    columns = {}
-    for role, names in COLUMNS.items():
-        if name := next((name for name in names if name in headings), None):
-            columns[role] = headings.index(name)
-    rest = [place for place, heading in enumerate(headings) if heading and place not in columns.values()]
-    if "file" in columns and "label" not in columns and len(rest) == 1:
-        columns["label"] = rest[0]
-    return columns if {"file", "label"} <= set(columns) else None
-
-
-class Finder:
-    """Finds a table's files: by their path from its folder, or else anywhere below it by their name."""
-
-    def __init__(self, table: Path) -> None:
-        self.table = table
-        self.found_any = False
-
-    def find(self, text: str, label: str, line: int) -> str:
-        """A file that is not found keeps its path, and is reported with the unreadable ones."""
-        wanted = PurePosixPath(text.replace("\\", "/"))
-        direct = self.table.parent / wanted
-        matches = [str(direct)] if os.path.isfile(direct) else self._search(wanted, label)  # noqa: PTH113
-        if len(matches) > 1:
-            raise UserError(
-                f"Line {line} of {self.table}: {text!r} could be {some(matches, 2)}. Give its full path."
-            )
-        self.found_any |= bool(matches)
-        return matches[0] if matches else str(direct)
-
-    def _search(self, wanted: PurePosixPath, label: str) -> list[str]:
-        """Files of that name, in the folders that the path names as far as they are below the table."""
-        matches = [path for path in self._by_name.get(_key(wanted.name), []) if self._fits(path, wanted)]
-        for hint in (label, self.table.stem):  # class folders; train.csv beside train/ and test/
-            matches = [path for path in matches if _key(hint) in self._parts(path)[:-1]] or matches
-        return matches
-
-    def _fits(self, path: str, wanted: PurePosixPath) -> bool:
-        folders = zip(self._parts(path)[-2::-1], wanted.parts[-2::-1], strict=False)
-        return all(found == _key(named) for found, named in folders)
-
-    def _parts(self, path: str) -> list[str]:
-        return [_key(part) for part in Path(path).relative_to(self.table.parent).parts]
+    @property
+    def holds_answers(self) -> bool:
+        """A model's, as `resnet predict` writes them, or a form for them. They are no labels."""
+        return self.is_submission or {"label", "probability", "unsure"} <= set(self.headings)
 
     @cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        for path in filter(is_picture, all_files(self.table.parent)):
-            for name in {Path(path).name, Path(path).stem}:
-                index[_key(name)].append(path)
-        return index
+    def _direct(self) -> list[str | None]:
+        return [self.finder.direct(cell, self.path) for cell in self.columns[self.file]]
+
+    @cached_property
+    def side(self) -> int | None:
+        """The split that its sheet, its file or a folder above it is named after."""
+        folders = self.path.parent.relative_to(self.finder.root).parts
+        sides = (side_of(self.title), side_of(self.path.stem), *map(plain_side, reversed(folders)))
+        return TEST if self.is_submission else next((side for side in sides if side is not None), None)
+
+    def files(self, labels: Sequence[str] = (), sides: Sequence[int | None] = ()) -> list[str]:
+        """A file that is not found keeps its path, and is reported with the unreadable ones."""
+        files, folder = [], self.path.parent.name if self.path.parent != self.finder.root else None
+        rows = zip_longest(self.lines, self.columns[self.file], self._direct, labels, sides)
+        for line, cell, direct, label, side in rows:
+            if not cell:
+                raise UserError(f"Line {line} of {self} names no file.")
+            if self.path.suffix.lower() in TEXTS and "\n" in cell + (label or ""):
+                raise UserError(f"Line {line} of {self} opens a quote that does not close on that line.")
+            hints = () if direct else (folder, side, label, self.path.stem, self.side)
+            matches = [direct] if direct else self.finder.search(cell, hints)
+            if len(matches) > 1:
+                raise UserError(
+                    f"Line {line} of {self}: {cell!r} could be {some(matches[:2])}. Give its full path."
+                )
+            files.append(matches[0] if matches else self.finder.path(cell, self.path))
+        return files
 
 
-def _key(name: str) -> str:
-    """As Windows and macOS compare names. A spreadsheet drops the leading zeros of a number."""
-    return name.lstrip("0") if name.isdecimal() else class_name(name).casefold()
+def read_tables(path: Path, finder: Finder, file_column: Column | None = None) -> list[Table]:
+    """The tables in a file that name pictures. Only a workbook can have several."""
+    try:
+        sheets = read_sheets(path)
+    except UserError as error:
+        raise NoPictures(str(error)) from error
+    except OSError as error:
+        raise NoPictures(f"Cannot read {path}: {error.strerror}.") from error
+
+    def by_path(cell: str) -> object:
+        return has_suffix(cell) and finder.direct(cell, path)
+
+    def by_name(cell: str) -> object:
+        return (
+            by_path(cell)
+            or finder.search(cell)
+            or ("/" in cell and "." not in cell and finder.direct(cell, path))
+        )
+
+    tables = []
+    for ways in sheets:
+        for names in (by_path, by_name):  # the second has to list the folders
+            sheet, found = max(((way, _named(way.sample, names)) for way in ways), key=_plausibility)
+            if any(found) and (names is by_name or 2 * max(map(len, found)) >= len(sheet.sample) - 1):
+                tables.append(
+                    _table(path, sheet, found, finder, by_name if file_column else names, file_column)
+                )
+                break
+    if not tables:
+        rows = [cells for ways in sheets for cells in ways[0].sample]
+        example = next((cell for cells in rows for cell in cells if has_suffix(cell)), None)
+        seen = (
+            f"such as {example!r}"
+            if example
+            else f"which starts with {','.join(rows[0] if rows else [])[:60]!r}"
+        )
+        raise NoPictures(
+            f"No picture in or below {finder.root} is named in {path}, {seen}. "
+            "Give a folder that holds both the table and its pictures."
+        )
+    return tables
+
+
+def _named(rows: list[list[str]], names: Names) -> list[set[str]]:
+    """For each column, its different cells that name pictures."""
+    return [set(filter(names, set(column) - {""})) for column in zip_longest(*rows, fillvalue="")]
+
+
+def _plausibility(way: tuple[Sheet, list[set[str]]]) -> tuple[object, ...]:
+    """The right delimiter finds the most pictures, and leaves nothing else in their cells."""
+    sheet, found = way
+    best = max(found, key=len, default=set())
+    return len(best), len(found) > 1 and sheet.delimiter != " ", -sum(map(len, best))
+
+
+def _table(
+    path: Path, sheet: Sheet, found: list[set[str]], finder: Finder, names: Names, wanted: Column | None
+) -> Table:
+    # A number or a word may be a picture's name by chance. One with an extension is not.
+    most = max(map(len, found))
+    explicit = [c for c, cells in enumerate(found) if 2 * sum(map(has_suffix, cells)) >= most]
+    most = max(len(found[column]) for column in explicit or range(len(found)))
+    rivals = [column for column in explicit or range(len(found)) if len(found[column]) >= NEARLY_ALL * most]
+
+    rows = list(sheet.rows())
+    header = _header(rows, rivals[0], has_suffix if explicit else names)
+    body = [row for row in rows if not header or (row[0] > header[0] and row[1] != header[1])]
+    width = len(header[1] if header else body[0][1])
+    if header and _lacks_index_heading(header, body):
+        header, width = (header[0], ["", *header[1]]), width + 1
+    for line, cells in body:
+        if any(cells[width:]):
+            advice = f" Put quotes round text with {sheet.delimiter!r}." * bool(sheet.delimiter.strip(" "))
+            raise UserError(f"Line {line} of {path} has too many cells.{advice}")
+    padded = (cells[:width] + [""] * (width - len(cells)) for _, cells in body)
+    columns: list[Sequence[str]] = list(zip(*padded, strict=True))
+    headings = header[1] if header else [""] * width
+    table = Table(path, sheet.title, headings, [line for line, _ in body], columns, rivals[0], finder)
+    table.file = _chosen(table, wanted, names) if wanted else _likeliest(table, rivals)
+    return table
+
+
+def _lacks_index_heading(header: Row, body: list[Row]) -> bool:
+    """R numbers the rows in a first column, and gives that no heading."""
+    longer = all(len(cells) == len(header[1]) + 1 for _, cells in body)
+    return longer and counts_rows([cells[0] for _, cells in body])
+
+
+def _header(rows: list[Row], column: int, names: Names) -> Row | None:
+    """The row with the headings: above the first picture, below any title, and unlike the data."""
+    first = next((n for n, (_, cells) in enumerate(rows) if any(map(names, cells[column : column + 1]))), 0)
+    data = [cells for _, cells in sampled(rows[first:])]
+
+    def known(cells: list[str]) -> int:
+        return sum(bare(cell) in (*FILE_HEADINGS, *LABEL_HEADINGS) for cell in cells)
+
+    def is_data(cells: list[str]) -> bool:  # whose picture is missing
+        return names is not has_suffix and any(
+            a == b != "" for row in data for a, b in zip(cells, row, strict=False)
+        )
+
+    least = min(2, sum(map(bool, rows[first][1])))
+    above = [row for row in rows[: min(first, TOP)] if sum(map(bool, row[1])) >= least]
+    above = [row for row in above if known(row[1]) or not is_data(row[1])]
+    return max(
+        above, key=lambda row: (known(row[1]), row[0] if names is has_suffix else -row[0]), default=None
+    )
+
+
+def _chosen(table: Table, wanted: Column, names: Names) -> int:
+    column = find_column(table.headings, wanted)
+    if column is None:
+        raise table.no_column(wanted)
+    if not any(map(names, sampled(table.columns[column]))):
+        example = table.columns[column][0]
+        raise UserError(f"The column {wanted!r} of {table} names no pictures. It starts with {example!r}.")
+    return column
+
+
+def _likeliest(table: Table, rivals: list[int]) -> int:
+    """Of columns that name as many pictures, a usual heading is the likeliest, and a row number least so."""
+
+    def rank(column: int) -> tuple[bool, int]:
+        heading = bare(table.headings[column])
+        return counts_rows(table.columns[column]), (*FILE_HEADINGS, heading).index(heading)
+
+    def meaning(column: int) -> list[list[str]]:
+        return [table.finder.search(cell) for cell in sampled(table.columns[column])]
+
+    best = min(map(rank, rivals))
+    first, *others = (column for column in rivals if rank(column) == best)
+    if any(meaning(other) != meaning(first) for other in others):
+        ways = (
+            f"--file-column {quoted(table.heading(c))}: {table.columns[c][0]}, ..." for c in (first, *others)
+        )
+        raise SeveralReadings(f"More than one column of {table} names pictures.", ways)
+    return first
+
+
+def counts_rows(cells: Sequence[str]) -> bool:
+    numbers = len(cells) > 2 and all(cell.isdecimal() and len(cell) < 10 for cell in cells)
+    return numbers and int(cells[0]) <= 1 and all(int(b) == int(a) + 1 for a, b in pairwise(cells))
+
+
+def quoted(heading: str) -> str:
+    return heading if re.fullmatch(r"[\w.-]+", heading) else f'"{heading}"'

@@ -1,0 +1,31 @@
+"""Tables and lists among the files to predict. They need no labels."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from resnetkit.data.sources import sheets
+from resnetkit.data.sources.finder import Finder
+from resnetkit.data.sources.options import Column
+from resnetkit.data.sources.tables import NoPictures, read_tables
+from resnetkit.support.errors import UserError
+
+
+def files_in_tables(paths: Sequence[str | None], file_column: Column | None = None) -> dict[int, list[str]]:
+    """For the place of each table among `paths`, the files that it names, in its order.
+
+    A note among other files, as `photos/*` gives, is left to fail as a picture.
+    """
+    listed, finders = {}, dict[Path, Finder]()
+    for place, name in enumerate(paths):
+        if name and name.lower().endswith((*sheets.SUFFIXES, ".parquet")) and os.path.isfile(name):  # noqa: PTH113
+            path = Path(name)
+            try:
+                tables = read_tables(path, finders.setdefault(path.parent, Finder(path.parent)), file_column)
+                listed[place] = [file for table in tables for file in table.files()]
+            except NoPictures:
+                if len(paths) == 1:
+                    raise
+    if file_column and not listed:
+        raise UserError("--file-column is for a table, and there is none among the files.")
+    return listed

@@ -1,0 +1,33 @@
+"""One way to read a folder, and the error for a folder that has several."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from resnetkit.support.errors import UserError
+from resnetkit.support.text import printable
+
+MOST_WAYS = 6  # that a message lists
+
+
+@dataclass
+class Reading:
+    """Each list has an item for each picture. An empty label is none."""
+
+    origin: str  # of the labels, as in "labels from the file names"
+    files: list[str]
+    labels: list[str]
+    sides: list[int | None]
+    groups: list[str] = field(default_factory=list)  # may be empty
+    tables: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class SeveralReadings(UserError):
+    """Evidence cannot choose. Each of `ways` says what to type, and what that gives."""
+
+    def __init__(self, doubt: str, ways: Iterable[str]) -> None:
+        self.doubt, self.ways = doubt, list(ways)
+        more = [f"and {len(self.ways) - MOST_WAYS} more"] * (len(self.ways) > MOST_WAYS)
+        lines = [f"{doubt} Choose one:", *(f"  {way}" for way in [*self.ways[:MOST_WAYS], *more])]
+        super().__init__("\n".join(map(printable, lines)))

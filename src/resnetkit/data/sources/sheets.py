@@ -1,0 +1,161 @@
+"""From a table's file to rows of text: CSV and its kin, lists, JSON, Parquet and workbooks."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from resnetkit.data import walking
+from resnetkit.support.errors import UserError
+
+TEXTS, RECORDS = (".csv", ".tsv", ".txt", ".lst"), (".jsonl", ".ndjson", ".json")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+SUFFIXES = (*TEXTS, *RECORDS, *WORKBOOKS)
+DELIMITERS = ",;\t|"
+MAX_BYTES = 2**30
+TOP, SPREAD = 60, 400  # rows that evidence is taken from: the first, and some from all over
+PATH_FIRST = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, walking.SUFFIXES))}))\s+(.*)", re.IGNORECASE)
+
+Row = tuple[int, list[str]]  # with the number of its line
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One way to cut a file into cells. Empty rows and comments are gone."""
+
+    sample: list[list[str]]
+    rows: Callable[[], Iterable[Row]]
+    delimiter: str = ""
+    title: str = ""  # of a sheet in a workbook that has several
+
+
+def read_sheets(path: Path) -> list[list[Sheet]]:
+    """For each table in the file, the ways in which it may be meant."""
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is past the limit of 1 GiB for a table.")
+    suffix = path.suffix.lower()
+    if suffix in WORKBOOKS:
+        return [[sheet] for sheet in _workbook(path)]
+    if suffix == ".parquet":
+        from resnetkit.data.sources.parquet import records
+
+        return [[_of_records(records(path))]]
+    text = read_text(path)
+    if suffix in RECORDS:
+        return [[_of_records(_json(path, text))]]
+    start = "\n".join(sampled(text.split("\n")))
+    cutters = {delimiter: partial(_delimited, path, delimiter) for delimiter in DELIMITERS}
+    ways = [(d, cut) for d, cut in cutters.items() if d in start or d == ","]
+    ways += [(" ", partial(_spaced, split)) for split in (_after_path, str.split)]
+    ways += [(" ", partial(_delimited, path, " "))] * ('"' in start)  # as R writes
+    return [[Sheet([cells for _, cells in cut(start)], partial(cut, text), d) for d, cut in ways]]
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, or UTF-16 with its mark. An older code page could only be guessed, and names with it."""
+    from charset_normalizer import from_bytes
+
+    found = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16"], threshold=float("inf")).best()
+    if found is None:
+        raise UserError(f"{path} is not UTF-8 or UTF-16 text. Save it as CSV UTF-8.")
+    return io.StringIO(str(found), newline=None).read()
+
+
+def sampled[Item](items: Sequence[Item]) -> list[Item]:
+    return [*items[:TOP], *items[TOP :: len(items) // SPREAD + 1]]
+
+
+def _kept(rows: Iterable[Row]) -> Iterator[Row]:
+    for line, cells in rows:
+        is_comment = cells and cells[0].startswith("#") and not any(cells[1:])
+        if any(cells) and not (is_comment and not cells[0].lower().endswith(walking.SUFFIXES)):
+            yield line, cells
+
+
+def _delimited(path: Path, delimiter: str, text: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield from _kept([(line, [cell.strip() for cell in cells])])
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(f"Line {line} of {path} cannot be read: {error}.") from error
+
+
+def _spaced(split: Callable[[str], list[str]], text: str) -> Iterator[Row]:
+    """A list with spaces between its cells. If the rows differ in length, the last cell has spaces in it."""
+    lines = enumerate(map(str.strip, text.split("\n")), 1)
+    rows = list(_kept((number, split(line)) for number, line in lines if not line.startswith("# ")))
+    last = min((len(cells) for _, cells in rows if len(cells) > 1), default=1) - 1
+    return ((line, [*cells[:last], " ".join(cells[last:])]) for line, cells in rows)
+
+
+def _after_path(line: str) -> list[str]:
+    found = PATH_FIRST.fullmatch(line)
+    return [found[1], *found[2].split()] if found else line.split()
+
+
+def _json(path: Path, text: str) -> list[Any]:
+    """JSON Lines, a list, or an object with one list of records, each file's label or each label's files."""
+    try:
+        if path.suffix.lower() != ".json":
+            return [json.loads(line) for line in text.split("\n") if line.strip()]
+        whole = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(
+            f"{path} is not valid JSON: {getattr(error, 'msg', 'it is nested too deeply')}."
+        ) from error
+    if isinstance(whole, dict):
+        lists = [
+            value
+            for value in whole.values()
+            if isinstance(value, list) and value and isinstance(value[0], dict)
+        ]
+        if lists:
+            return lists[0] if len(lists) == 1 else []
+        return [
+            [key, item]
+            for key, value in whole.items()
+            for item in (value if isinstance(value, list) else [value])
+        ]
+    return whole if isinstance(whole, list) else []
+
+
+def _of_records(items: list[Any]) -> Sheet:
+    records = [
+        item if isinstance(item, dict) else dict(enumerate(item if isinstance(item, list) else [item], 1))
+        for item in items
+    ]
+    keys = list(dict.fromkeys(key for record in sampled(records) for key in record))
+    header = [keys] if any(isinstance(key, str) for key in keys) else []
+    return _of_values([*header, *([record.get(key) for key in keys] for record in records)], 1 - len(header))
+
+
+def _workbook(path: Path) -> list[Sheet]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            sheets = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
+    except CalamineError as error:
+        raise UserError(f"Cannot read the workbook {path}: {error}.") from error
+    return [_of_values(values, 1, name * (len(sheets) > 1)) for name, values in sheets.items()]
+
+
+def _of_values(values: Iterable[Iterable[Any]], first_line: int, title: str = "") -> Sheet:
+    rows = list(_kept(enumerate(([_text(value) for value in row] for row in values), first_line)))
+    return Sheet([cells for _, cells in sampled(rows)], lambda: rows, title=title)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(str(item) for item in value if not isinstance(item, list | dict))
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if value is None or isinstance(value, dict) else str(value).strip()
