@@ -17,7 +17,7 @@ os.environ["TRITON_INTERPRET"] = str(int(DEVICE == "cpu"))
 pytest.importorskip("triton")
 
 from resnetkit.gpu.fusing import Fused  # noqa: E402
-from resnetkit.gpu.layers import norm_and_activate, whiten_and_activate  # noqa: E402
+from resnetkit.gpu.layers import batch_norm, whiten_and_convolve  # noqa: E402
 from resnetkit.gpu.switches import exactly  # noqa: E402
 
 del os.environ["TRITON_INTERPRET"]
@@ -34,7 +34,7 @@ def assert_near(ours, exact, tolerance):
     assert (ours.double() - exact).norm() <= tolerance * exact.norm() + 1e-5
 
 
-def check_norm(shape, pool, adds, activation, dtype=torch.float32, tolerance=1e-4, offset=0.0):
+def check_norm(shape, pool, adds, relu, dtype=torch.float32, tolerance=1e-4, offset=0.0):
     torch.manual_seed(0)
     norm = nn.BatchNorm2d(shape[1], momentum=0.3).to(DEVICE)
     for parameter in norm.parameters():
@@ -45,9 +45,9 @@ def check_norm(shape, pool, adds, activation, dtype=torch.float32, tolerance=1e-
     ours = [tensor.clone().requires_grad_() for tensor in (x, shortcut)]
     exact = [tensor.double().requires_grad_() for tensor in (x, shortcut)]
 
-    out = norm_and_activate(ours[0], norm, ours[1] if adds else None, pool, activation)
+    out = batch_norm(ours[0], norm, ours[1] if adds else None, pool, relu)
     expected = exact_norm(F.max_pool2d(exact[0], 1 + pool)) + adds * exact[1]
-    expected = getattr(F, activation)(expected) if activation else expected
+    expected = expected.relu() if relu else expected
     out.backward(d_out)
     expected.backward(d_out.double())
 
@@ -65,28 +65,28 @@ def check_norm(shape, pool, adds, activation, dtype=torch.float32, tolerance=1e-
     st.tuples(st.integers(3, 5), st.sampled_from([3, 16, 72]), st.integers(2, 7), st.integers(2, 7)),
     st.booleans(),
     st.booleans(),
-    st.sampled_from(["relu", "silu", ""]),
+    st.booleans(),
 )
-def test_batch_norm_with_its_neighbours(shape, pool, adds, activation):
-    check_norm(shape, pool, adds, activation)
+def test_batch_norm_with_its_neighbours(shape, pool, adds, relu):
+    check_norm(shape, pool, adds, relu)
 
 
 def test_a_large_mean_does_not_drown_the_variance():
-    check_norm((4, 3, 5, 5), False, False, "", offset=1000.0, tolerance=1e-3)
+    check_norm((4, 3, 5, 5), False, False, False, offset=1000.0, tolerance=1e-3)
 
 
 @pytest.mark.skipif(DEVICE == "cpu", reason="needs a CUDA GPU, and --gpu")
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize(("pool", "adds"), [(True, False), (False, True), (False, False)])
 def test_large_maps_in_half_precision(dtype, pool, adds):
-    check_norm((701, 160, 15, 14), pool, adds, "relu", dtype, tolerance=6e-3)
+    check_norm((701, 160, 15, 14), pool, adds, True, dtype, tolerance=6e-3)
 
 
 @pytest.mark.parametrize("pool", [False, True])
 def test_nan_is_not_hidden(pool):
     x = torch.randn(2, 3, 4, 4, device=DEVICE)
     x[1, 2, 3, 3] = torch.nan
-    out = norm_and_activate(x, nn.BatchNorm2d(3).to(DEVICE), None, pool, "relu")
+    out = batch_norm(x, nn.BatchNorm2d(3).to(DEVICE), None, pool, True)
     assert out[:, 2].isnan().all() and out[:, :2].isfinite().all()
 
 
@@ -95,8 +95,9 @@ def test_nan_is_not_hidden(pool):
 def test_the_whitening_stem(count, height, width):
     network = rk.create("resnet-quick").to(DEVICE)
     images = torch.randn(count, 3, height, width, device=DEVICE)
-    out = whiten_and_activate(images, network.pad, network.whiten, "relu")
-    assert_near(out, network.double().stem(images.double()), 1e-5)
+    with exactly(images.device):
+        out = whiten_and_convolve(images, network.pad, network.whiten, network.layer1.conv)
+    assert_near(out, network.double().layer1.conv(network.stem(images.double())), 1e-5)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from resnetkit.data import Augmentation
 from resnetkit.training.devices import default_precision
 from resnetkit.training.distributed import join_group
 from resnetkit.training.optimisation import Optimisation
-from resnetkit.training.step import Stepper
+from resnetkit.training.step import Stepper, shrink
 from tests.training.helpers import (
     TINY,
     Listener,
@@ -103,6 +103,13 @@ def test_replayed_steps_follow_the_rate_and_the_dropout_and_never_wait(optimiser
             torch.cuda.set_sync_debug_mode("default")
         results.append((stepper.take_score(), network.state_dict()))
     assert results[0][0] == results[1][0] and same_tensors(results[0][1], results[1][1])
+
+
+@cuda
+@pytest.mark.parametrize("scale", [0.3, 0.5, 0.75])
+def test_images_shrink_as_on_the_cpu(scale):
+    images = torch.randn(5, 3, 32, 46)
+    assert torch.allclose(shrink(images.to(GPU), scale).cpu(), shrink(images, scale), atol=1e-4)
 
 
 class Branching(nn.Module):

@@ -4,10 +4,8 @@ import operator
 
 from torch import Tensor, fx, nn
 
-from resnetkit.gpu.layers import norm_and_activate, whiten_and_activate
+from resnetkit.gpu.layers import batch_norm, whiten_and_convolve
 from resnetkit.models import Network
-
-ACTIVATIONS = {nn.ReLU: "relu", nn.SiLU: "silu"}
 
 
 class Fused(nn.Module):
@@ -37,28 +35,25 @@ class Fused(nn.Module):
         if after and after.target is operator.add and after.args[0] is norm:
             chain.append(after)
             shortcut = after.args[1]
-        activation = self._join_activation(chain)
+        if relu := isinstance(self._layer(after := _only_user(chain[-1])), nn.ReLU):
+            chain.append(after)  # type: ignore[arg-type]
         with graph.inserting_before(chain[-1]):
-            arguments = chain[0].args[0], graph.get_attr(str(norm.target)), shortcut, pools, activation
-            _replace(chain, graph.call_function(norm_and_activate, arguments))
+            arguments = chain[0].args[0], graph.get_attr(str(norm.target)), shortcut, pools, relu
+            _replace(chain, graph.call_function(batch_norm, arguments))
 
-    def _fuse_stem(self, graph: fx.Graph, conv: fx.Node) -> None:
-        chain = [conv.all_input_nodes[0], conv]
-        activation = self._join_activation(chain)
+    def _fuse_stem(self, graph: fx.Graph, whiten: fx.Node) -> None:
+        chain = [
+            whiten.prev,
+            whiten,
+            whiten.next,
+            whiten.next.next,
+        ]  # with the pad, the ReLU and a convolution
         with graph.inserting_before(chain[-1]):
-            arguments = chain[0].args[0], graph.get_attr("pad"), graph.get_attr("whiten"), activation
-            _replace(chain, graph.call_function(whiten_and_activate, arguments))
+            layers = (graph.get_attr(name) for name in ("pad", "whiten", "layer1.conv"))
+            _replace(chain, graph.call_function(whiten_and_convolve, (chain[0].args[0], *layers)))
 
-    def _join_activation(self, chain: list[fx.Node]) -> str:
-        """Add to `chain` the activation that alone uses its result, if there is one, and name it."""
-        after = _only_user(chain[-1])
-        if after and (name := ACTIVATIONS.get(type(self._layer(after)))):  # type: ignore[arg-type]
-            chain.append(after)
-            return name
-        return ""
-
-    def _layer(self, node: fx.Node) -> nn.Module | None:
-        return self.network.get_submodule(str(node.target)) if node.op == "call_module" else None
+    def _layer(self, node: fx.Node | None) -> nn.Module | None:
+        return self.network.get_submodule(str(node.target)) if node and node.op == "call_module" else None
 
 
 def _only_user(node: fx.Node) -> fx.Node | None:

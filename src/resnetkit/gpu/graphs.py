@@ -59,8 +59,8 @@ def _replay(graph: torch.cuda.CUDAGraph, places: list[Tensor], result: Tensor, *
 
 
 def side_by_side(device: torch.device, jobs: Iterable[Callable[[], None]]) -> None:
-    """Do jobs that write no tensor in common. On CUDA they overlap, since none fills the GPU alone."""
-    if device.type != "cuda":
+    """Do jobs that write no tensor in common. In a graph they overlap, since none fills the GPU alone."""
+    if device.type != "cuda" or torch.cuda.current_stream(device) != _stream(device, 0):
         for job in jobs:
             job()
         return

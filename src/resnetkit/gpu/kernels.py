@@ -1,4 +1,4 @@
-"""Triton kernels for all that lies between two convolutions: max pool, batch norm, addition, activation.
+"""Triton kernels for all that lies between two convolutions: max pool, batch norm, addition, ReLU.
 
 These steps only move memory, so their cost is the number of passes over the map. A channels-last map is a
 matrix with a row for each pixel. Program (i, j) takes the j-th band of columns, in every n-th tile of rows.
@@ -66,23 +66,8 @@ def _total_sums(sums, parts, channels):
 
 
 @triton.jit
-def _activated(z, ACTIVATION: tl.constexpr):
-    if ACTIVATION == "relu":
-        z = tl.where(z < 0, 0.0, z)  # unlike a maximum, this keeps NaN
-    if ACTIVATION == "silu":
-        z = z * tl.sigmoid(z)
-    return z
-
-
-@triton.jit
-def _through(gradient, z, ACTIVATION: tl.constexpr):
-    """The gradient before the activation, from that after it."""
-    if ACTIVATION == "relu":
-        gradient = tl.where(z <= 0, 0.0, gradient)
-    if ACTIVATION == "silu":
-        gate = tl.sigmoid(z)
-        gradient *= gate * (1 + z * (1 - gate))
-    return gradient
+def _relu(z):
+    return tl.where(z < 0, 0.0, z)  # unlike a maximum, this keeps NaN
 
 
 @kernel
@@ -134,19 +119,19 @@ def fit_norm(x, sums, weight, bias, means, variances, batches, fit, momentum, ep
 
 
 @kernel
-def normalise(x, shortcut, fit, out, rows, channels, ACTIVATION: tl.constexpr):
-    """out = activation(scale * x + shift + shortcut)"""
+def normalise(x, shortcut, fit, out, rows, channels, RELU: tl.constexpr):
+    """out = relu(scale * x + shift + shortcut)"""
     scale, shift = _line(fit, 2, channels), _line(fit, 3, channels)
     for start in range(tl.program_id(0) * ROWS, rows, tl.num_programs(0) * ROWS):
         _, at, live = _tile(start, rows, channels)
         z = tl.load(x + at, live).to(tl.float32) * scale + shift
         if shortcut is not None:
             z += tl.load(shortcut + at, live).to(tl.float32)
-        tl.store(out + at, _activated(z, ACTIVATION), live)
+        tl.store(out + at, _relu(z) if RELU else z, live)
 
 
 @kernel
-def sum_gradients(d_out, x, shortcut, fit, d_shortcut, sums, rows, channels, ACTIVATION: tl.constexpr):
+def sum_gradients(d_out, x, shortcut, fit, d_shortcut, sums, rows, channels, RELU: tl.constexpr):
     """Partial sums of the gradients of batch norm's bias and weight, and the shortcut's gradient."""
     mean, inverse = _line(fit, 0, channels), _line(fit, 1, channels)
     scale, shift = _line(fit, 2, channels), _line(fit, 3, channels)
@@ -157,7 +142,9 @@ def sum_gradients(d_out, x, shortcut, fit, d_shortcut, sums, rows, channels, ACT
         z = value * scale + shift
         if shortcut is not None:
             z += tl.load(shortcut + at, live, 0.0).to(tl.float32)
-        gradient = _through(tl.load(d_out + at, live, 0.0).to(tl.float32), z, ACTIVATION)
+        gradient = tl.load(d_out + at, live, 0.0).to(tl.float32)
+        if RELU:
+            gradient = tl.where(z <= 0, 0.0, gradient)
         if shortcut is not None:
             tl.store(d_shortcut + at, gradient, live)
         first += gradient
@@ -174,16 +161,18 @@ def total_gradients(sums, d_bias, d_weight, parts, channels):
 
 @kernel
 def input_gradient(
-    d_out, x, winners, fit, d_bias, d_weight, d_x, rows, height, width, channels, ACTIVATION: tl.constexpr
+    d_out, x, winners, fit, d_bias, d_weight, d_x, rows, height, width, channels, RELU: tl.constexpr
 ):
-    """Back through the activation and batch norm, and then to each window's winner if there was a pool."""
+    """Back through ReLU and batch norm, and then to each window's winner if there was a pool."""
     mean, inverse = _line(fit, 0, channels), _line(fit, 1, channels)
     scale, shift = _line(fit, 2, channels), _line(fit, 3, channels)
     level, slope = _line(d_bias, 0, channels) / rows, _line(d_weight, 0, channels) * inverse / rows
     for start in range(tl.program_id(0) * ROWS, rows, tl.num_programs(0) * ROWS):
         row, at, live = _tile(start, rows, channels)
         value = tl.load(x + at, live).to(tl.float32)
-        gradient = _through(tl.load(d_out + at, live).to(tl.float32), value * scale + shift, ACTIVATION)
+        gradient = tl.load(d_out + at, live).to(tl.float32)
+        if RELU:
+            gradient = tl.where(value * scale + shift <= 0, 0.0, gradient)
         gradient = scale * (gradient - level - slope * (value - mean))
         if winners is None:
             tl.store(d_x + at, gradient, live)
@@ -195,7 +184,7 @@ def input_gradient(
 
 
 @kernel
-def whiten(images, filters, out, rows, height, width, ACTIVATION: tl.constexpr):
+def whiten(images, filters, out, rows, height, width, WIDTH: tl.constexpr):
     """The whitening stem, from 3 channels to 24, as a product of 2x2 patches (128, 12) and filters (12, 24).
 
     A patch at the last row or column repeats it. cuDNN would first copy the images to pad their channels.
@@ -210,4 +199,4 @@ def whiten(images, filters, out, rows, height, width, ACTIVATION: tl.constexpr):
     patches = tl.load(images + 3 * pixel + tap % 3, (row < rows) & (tap < 12), 0.0)
     weights = tl.load(filters + 12 * column + tap.T, (column < 24) & (tap.T < 12), 0.0)
     z = tl.dot(patches.to(out.dtype.element_ty), weights.to(out.dtype.element_ty), input_precision="ieee")
-    tl.store(out + 24 * row + column, _activated(z, ACTIVATION), (row < rows) & (column < 24))
+    tl.store(out + WIDTH * row + column, _relu(z), (row < rows) & (column < WIDTH))

@@ -1,7 +1,7 @@
 """Loading the libraries that training on a GPU needs, which takes longer than a short run does."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 
@@ -11,12 +11,18 @@ from resnetkit.gpu.switches import exactly
 
 
 @contextmanager
-def warming_up(device: torch.device) -> Iterator[None]:
-    """A block of work for the host, during which threads load them. What fails there fails again in use."""
+def warming_up(choose: Callable[[], torch.device]) -> Iterator[Future[torch.device]]:
+    """A block of work for the host, during which threads choose the device and load its libraries."""
+
+    def load(library: Callable[[torch.device], object]) -> None:
+        if chosen.result().type == "cuda":
+            library(chosen.result())  # what fails here fails again in use
+
     with ThreadPoolExecutor(2) as pool:
-        for load in (_load_cudnn_and_cublas, trouble_with_triton) if device.type == "cuda" else ():
-            pool.submit(load, device)
-        yield
+        chosen = pool.submit(choose)
+        for library in _load_cudnn_and_cublas, trouble_with_triton:
+            pool.submit(load, library)
+        yield chosen
 
 
 def _load_cudnn_and_cublas(device: torch.device) -> None:

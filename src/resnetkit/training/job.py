@@ -71,6 +71,11 @@ class Job:
         return self.settings.accelerate and self.device.type == "cpu" and self.settings.precision == "float32"
 
     @property
+    def static(self) -> bool:
+        """Whether a GPU may replay a step. Only our own networks are known to do the same for all data."""
+        return self.settings.accelerate and self.module is None and self.world.size == 1
+
+    @property
     def hardware(self) -> str:
         return describe_hardware(self.device, self.settings.precision, self.world.size)
 
@@ -117,9 +122,9 @@ class Job:
         return fast
 
     def _fused(self, module: nn.Module) -> nn.Module:
-        """Only our own networks are known to do the same operations for all data."""
+        """Only in a graph, since Python takes longer to launch Triton's kernels than PyTorch's."""
         path, why = "stock PyTorch operators", ""
-        if self.settings.accelerate and self.module is None and isinstance(module, Network):
+        if self.static and isinstance(module, Network):
             with importing(self.progress, "Triton"):
                 why = trouble_with_triton(self.device)
             if not why:
@@ -186,7 +191,7 @@ class Job:
             world=self.world,
             precision=self.settings.precision,
             skips_parameters=self.module is not None,
-            static=self.settings.accelerate and self.module is None,
+            static=self.static,
             on_record=self.folder.add_metric if self.world.leads else lambda record: None,
         )
         state, now = trainer.state, self._identity()

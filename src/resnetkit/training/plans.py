@@ -58,11 +58,14 @@ def plan(
     """Read the data, and settle every setting. `data` may be None where `typed` says where it is."""
     world.share(lambda: check_typed(typed, module, folder))
     notes = Notes(progress)
-    device = choose_device(typed.get("device", "auto"), notes, world.local_rank)
+    wanted = typed.get("device", "auto")
+    with warming_up(lambda: choose_device(wanted, notes, world.local_rank)) as chosen_device:
+        if wanted != "auto":
+            chosen_device.result()  # a mistake is refused before the data is read
+        name, dataset = read_data(typed["data"] if data is None else data, typed, folder, world, notes)
+    device = chosen_device.result()
     if len(set(world.gather(device.type))) > 1:
         raise SharedError("Only some of the processes have a GPU that works. Use --device cpu, or fewer.")
-    with warming_up(device):
-        name, dataset = read_data(typed["data"] if data is None else data, typed, folder, world, notes)
     method = METHODS[name]
     model = typed.get("model", method.model)
     options = world.share(lambda: settle_model(method, dataset, model, pick(typed, Architecture)))
@@ -87,7 +90,7 @@ def plan(
 
     chosen: Typed = {"precision": "float32" if method.published else default_precision(device)}
     chosen |= pick(typed, RunSettings)
-    chosen["device"] = str(device) if ":" in typed.get("device", "") else device.type
+    chosen["device"] = str(device) if ":" in wanted else device.type
     return Job(
         source=typed.get("data"),
         dataset=split,

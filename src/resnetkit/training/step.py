@@ -1,6 +1,7 @@
 """One step of training: forward, loss, backward, update."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import torch
@@ -19,7 +20,17 @@ def shrink(images: Tensor, scale: float) -> Tensor:
     if scale == 1:
         return images
     size = [min(side, max(4 * round(side * scale / 4), 8)) for side in images.shape[2:]]
-    return F.interpolate(images, size, mode="bilinear")
+    if not images.is_cuda:
+        return F.interpolate(images, size, mode="bilinear")
+    # The same values. On CUDA, `interpolate` gives a pixel of all the images to one thread.
+    grid = _whole_grid(*size, images.device).expand(len(images), -1, -1, -1)
+    smaller = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return smaller.contiguous(memory_format=torch.channels_last)
+
+
+@cache
+def _whole_grid(height: int, width: int, device: torch.device) -> Tensor:
+    return F.affine_grid(torch.eye(2, 3)[None], [1, 1, height, width], align_corners=False).to(device)
 
 
 class Stepper:
