@@ -52,6 +52,7 @@ def train_from_scratch(job: Job) -> Classifier:
     if isinstance(network, QuickNet):
         sample = spread(dataset.train, WHITENING_PIXELS // (recipe.size[0] * recipe.size[1]))
         images = preprocessing.normalise(sample.pictures(preprocessing)[:])
+        images = images.to(job.device) if job.device.type == "cuda" else images  # MPS has no float64
         fit_whitening(network.whiten, images, recipe.whitening_epsilon)
 
     classifier = Classifier(network, design, dataset.classes, preprocessing, recipe.views)

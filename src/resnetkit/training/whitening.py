@@ -13,6 +13,6 @@ def fit_whitening(layer: nn.Conv2d, images: Tensor, epsilon: float) -> None:
     height, width = layer.kernel_size
     patches = images.unfold(2, height, 1).unfold(3, width, 1).permute(0, 2, 3, 1, 4, 5)
     patches = patches.flatten(3).flatten(0, 2).double()
-    variances, directions = torch.linalg.eigh(patches.T @ patches / len(patches))
+    variances, directions = torch.linalg.eigh((patches.T @ patches / len(patches)).cpu())
     filters = (directions / (variances.clamp_min(0) + epsilon).sqrt()).T.flip(0)
     layer.weight.copy_(torch.cat([filters, -filters]).view(layer.weight.shape))
