@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from resnetkit.models import Architecture, Block, Network, assemble
+from resnetkit.models import Architecture, Block, Network, outline
 from resnetkit.support.errors import UserError
 
 NAMED = 4  # tensors of each kind of misfit that an error names; it counts the rest
@@ -13,8 +13,7 @@ NAMED = 4  # tensors of each kind of misfit that an error names; it counts the r
 
 def network_with(architecture: Architecture, tensors: Mapping[str, Tensor], source: str) -> Network:
     """The network in evaluation mode, made of `tensors`. No time is spent on weights that they replace."""
-    with torch.device("meta"):
-        network = assemble(architecture)
+    network = outline(architecture)
     fitted = fit(network, tensors, f"{source} does not fit {architecture.name}")
     network.load_state_dict(fitted, assign=True)
     return network.eval()

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from resnetkit.models.blocks import (
     Block,
@@ -59,6 +60,21 @@ def assemble(architecture: Architecture) -> Network:
         if a.stochastic_depth:
             block.drop = StochasticDepth(a.stochastic_depth * position / len(blocks))
     return network
+
+
+def outline(architecture: Architecture) -> Network:
+    """The layers with the shapes of their weights, and no values. It takes neither memory nor time."""
+    with torch.device("meta"), _WithoutDrawing():
+        return assemble(architecture)
+
+
+class _WithoutDrawing(TorchFunctionMode):
+    """Drawing even a meta tensor's values makes PyTorch import SymPy, which takes half a second."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in (nn.init.kaiming_uniform_, nn.init.uniform_):
+            return kwargs["tensor"]
+        return function(*args, **kwargs or {})
 
 
 @torch.no_grad()

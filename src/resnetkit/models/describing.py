@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from resnetkit.models.blocks import Block, StochasticDepth
-from resnetkit.models.building import assemble
+from resnetkit.models.building import outline
 from resnetkit.models.resnet import Network
 from resnetkit.models.variants import Architecture
 from resnetkit.support.errors import UserError
@@ -27,8 +27,7 @@ def described(network: nn.Module, architecture: Architecture) -> Architecture:
             architecture = replace(architecture, layers=tuple(counts))
         if isinstance(network.fc, nn.Linear):
             architecture = replace(architecture, num_classes=network.fc.out_features)
-    with torch.device("meta"):
-        built = _modules(assemble(architecture))
+    built = _modules(outline(architecture))
     found = _modules(network)
     for name in built | found:
         if name not in built or name not in found or not _is_like(found[name], built[name]):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from resnetkit.models.building import assemble
+from resnetkit.models.building import outline
 from resnetkit.models.variants import Architecture
 
 BUILT = 2  # blocks of a stage
@@ -40,10 +40,7 @@ def summarise(architecture: Architecture, image_size: int | None = None) -> Summ
     """
     side = image_size or architecture.image_size
     shape = (architecture.in_channels, side, side)
-    with torch.device("meta"):
-        network = assemble(
-            replace(architecture, layers=tuple(min(n, BUILT) for n in architecture.layers))
-        ).eval()
+    network = outline(replace(architecture, layers=tuple(min(n, BUILT) for n in architecture.layers))).eval()
     untouched = {name: torch.empty(t.shape, dtype=t.dtype) for name, t in network.state_dict().items()}
     network.load_state_dict(untouched, assign=True)
 

@@ -6,11 +6,10 @@ several times the arithmetic of the forward and backward passes.
 
 from dataclasses import replace
 
-import torch
 from torch import nn
 
 from resnetkit.data import Dataset
-from resnetkit.models import Architecture, assemble
+from resnetkit.models import Architecture, outline
 from resnetkit.models.summary import summarise
 from resnetkit.support.progress import Progress
 from resnetkit.training.config import Typed
@@ -48,7 +47,6 @@ def suited(
 
 def _iteration_cost(design: Architecture) -> int:
     """The multiply-adds of one plain Newton-Schulz iteration on every convolution's filters."""
-    with torch.device("meta"):
-        layers = [layer for layer in assemble(design).modules() if isinstance(layer, nn.Conv2d)]
+    layers = [layer for layer in outline(design).modules() if isinstance(layer, nn.Conv2d)]
     matrices = (sorted(layer.weight.flatten(1).shape) for layer in layers)
     return sum(short**2 * (2 * long + short) for short, long in matrices)
