@@ -66,7 +66,7 @@ def train(
     ] = None,
     accelerate: Annotated[
         bool | None,
-        typer.Option("--accelerate/--no-accelerate", help="Use the fast CPU kernels. On by default."),
+        typer.Option("--accelerate/--no-accelerate", help="Use the fast kernels. On by default."),
     ] = None,
     file_column: FileColumnOption = None,
     label_column: LabelColumnOption = None,
