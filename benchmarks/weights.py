@@ -19,7 +19,7 @@ from PIL import Image
 import resnetkit as rk
 from resnetkit.data import open_dataset
 from resnetkit.inference.export.state_dict import TORCHVISION_NAMES
-from resnetkit.inference.importing import from_checkpoint
+from resnetkit.inference.importing.converting import from_checkpoint
 from resnetkit.inference.weights import network_with
 from resnetkit.models import architecture
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import resnetkit as rk
 from resnetkit.cli.app import app
-from resnetkit.inference.legacy import read_legacy
+from resnetkit.inference.importing.checkpoints import read_checkpoint
 from resnetkit.reports.studies.depth import story
 from resnetkit.studies.sample import Sample
 from resnetkit.support.progress import SILENT
@@ -228,8 +228,7 @@ def test_a_network_that_overflows_is_named(data, tmp_path, monkeypatch):
 def test_lesions_of_a_published_resnet56_are_those_made_by_hand(shared, tmp_path):
     """The reference takes the checkpoint's tensors through PyTorch's functions, and no model of ours."""
     checkpoint = shared / "data/weights/resnet56-4bfd9763.th"
-    with checkpoint.open("rb") as file:
-        weights = read_legacy(file)["state_dict"]
+    weights = {name.removeprefix("state_dict."): t for name, t in read_checkpoint(checkpoint).tensors.items()}
     count = 20
     row = np.asarray(Image.open(shared / "data/cifar10/test.webp").convert("RGB"))[:32, : 32 * count]
     pictures = np.stack(np.split(row, count, axis=1))

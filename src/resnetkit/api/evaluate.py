@@ -66,7 +66,7 @@ def evaluate(
     thresholds = Thresholds(threshold, familiarity)
     options = DataOptions(file_column, label_column, class_depth)
     classifier = load(model, device=device, progress=progress)
-    dataset = open_for(classifier, data, options, progress).with_classes(classifier.classes)
+    dataset = classifier.labelling(open_for(classifier, data, options, progress), progress)
     name, pictures = choose_split(classifier, dataset, split)
     copies = None if name == "train" else new_copies(classifier, pictures, progress)
     found = scoring.evaluate(

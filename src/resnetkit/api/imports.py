@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from resnetkit.inference.classifier import Classifier
-from resnetkit.inference.importing import from_checkpoint
+from resnetkit.inference.importing.converting import from_checkpoint
 from resnetkit.inference.model_file import FILE_NAME
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
@@ -34,10 +34,11 @@ def import_checkpoint(
     settings: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Imported:
-    """Convert a torchvision, timm, Transformers, tutorial or CIFAR checkpoint. No code in it runs.
+    """Convert the ResNet in a PyTorch or safetensors checkpoint. No code in it runs.
 
     A field of the architecture or the preprocessing, such as `mean`, `size` or `stride_first`, can be a
-    keyword or a key of `settings`.
+    keyword or a key of `settings`. So can `skip`, the names of what is no part of the network, and
+    `head_relu`, whether a ReLU lies between the head's layers.
     """
     source, path = Path(checkpoint), Path(out)
     if path.exists() and source.exists() and path.samefile(source):

@@ -11,9 +11,7 @@ from resnetkit.support.text import counted
 
 
 def import_checkpoint(
-    checkpoint: Annotated[
-        Path, typer.Argument(metavar="CHECKPOINT", help="A .pt, .pth, .th or safetensors file.")
-    ],
+    checkpoint: Annotated[Path, typer.Argument(metavar="CHECKPOINT", help="A PyTorch or safetensors file.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write.")],
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="The architecture. By default the tensors tell it.")
@@ -22,15 +20,15 @@ def import_checkpoint(
     std: Annotated[str | None, typer.Option(metavar="R,G,B", help="What they are then divided by.")] = None,
     classes: Annotated[str | None, typer.Option(metavar="A,B,...", help="The class names, in order.")] = None,
     assignments: Annotated[
-        list[str] | None, set_option("A field of the architecture or the preprocessing.")
+        list[str] | None, set_option("skip, head_relu, or a field of the architecture or preprocessing.")
     ] = None,
     overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Turn a checkpoint from elsewhere into a model file.
 
-    Takes torchvision's, timm's, Transformers', the tutorial's and the usual CIFAR layouts, and says what it
-    had to assume. No code in the file runs.
+    Finds the ResNet in a state dict, a whole model or a training script's checkpoint, and says what it
+    passed over and had to assume. No code in the file runs.
 
     Examples:
       resnet import resnet20.th --out resnet20.safetensors

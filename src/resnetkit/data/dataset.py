@@ -1,9 +1,9 @@
 """A data set after reading: its classes, its splits, and what was left out."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from resnetkit.data.duplicates import LookAlikes
 from resnetkit.data.findings import Findings, Problem, examine
 from resnetkit.data.gallery import Gallery
 from resnetkit.data.holdout import hold_out, lots
+from resnetkit.data.matching import match
 from resnetkit.data.pictures import Pictures
 from resnetkit.data.preprocessing import USUAL_DETAIL, Preprocessing, is_small
-from resnetkit.data.sources.listing import SPLITS, VALIDATION, class_name, corrected, loose_name
+from resnetkit.data.sources.listing import SPLITS, VALIDATION, class_name, loose_name
 from resnetkit.data.survey import joined
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
@@ -182,9 +183,18 @@ class Dataset:
         _note_thin_classes(progress, held, train)
         return replace(self, sides=sides)
 
-    def with_classes(self, classes: Sequence[str]) -> Dataset:
-        """Label by a model's classes, matched by name. Pictures of other classes go to `left_out`."""
-        places = self._places([class_name(name) for name in classes])
+    def with_classes(
+        self, classes: Sequence[str], progress: Progress = SILENT, is_foreign: bool = False
+    ) -> Dataset:
+        """Label by a model's classes, matched by name. Pictures of other classes go to `left_out`.
+
+        A model `is_foreign` if it was trained elsewhere and came without class names.
+        """
+        facts = {"by_number": self.numbered, "in_folders": self._is_in_folders(), "is_foreign": is_foreign}
+        matching = match(self.classes, classes, **facts)
+        if matching.note:
+            progress.note(matching.note)
+        places = np.array(matching.places)
         strangers = np.flatnonzero((places[self.labels] < 0) & (self.sides != LEFT_OUT))
         if len(strangers) == len(self.rows):
             raise UserError(
@@ -221,18 +231,10 @@ class Dataset:
                 progress.note(f"Found {counted(len(groups), 'picture')} {where}; `resnet check` lists them.")
         return dataset
 
-    def _places(self, classes: list[str]) -> np.ndarray:
-        """Each of our classes' place among `classes`, or -1. Where one side has no names, order decides."""
-        repeats = Counter(classes)
-        if ambiguous := [name for name in self.classes if repeats[name] > 1]:
-            raise UserError(f"The model has several classes called {some(ambiguous)}.")
-        place = {name: index for index, name in enumerate(corrected(classes))}
-        if not any(name in place for name in self.classes):
-            if self.numbered and all(int(name) < len(classes) for name in self.classes):
-                return np.array([int(name) for name in self.classes])
-            if classes == [str(number) for number in range(len(self.classes))]:
-                return np.arange(len(classes))
-        return np.array([place.get(name, -1) for name in corrected(self.classes)])
+    def _is_in_folders(self) -> bool:
+        row = int(self.rows[0])
+        folders = PurePath(class_name(self.gallery.images.names[row])).parts[:-1]
+        return self.classes[self.labels[row]] in folders
 
     def _without(self, rows: np.ndarray, causes: list[str]) -> Dataset:
         names, sides = self.gallery.images.names, self.sides.copy()

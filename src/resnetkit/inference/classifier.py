@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from resnetkit.data import Preprocessing
+from resnetkit.data import Dataset, Preprocessing
 from resnetkit.inference import model_file
 from resnetkit.inference.confidence import DEFAULT_THRESHOLDS, Calibration, Judge, Thresholds
 from resnetkit.inference.prediction import Prediction, predictions, score_sources, sources_of
@@ -46,6 +46,7 @@ class Classifier:
     calibration: Calibration | None = field(default=None, repr=False)
     fingerprints: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)  # uint64, by split
     file: Path | None = field(default=None, repr=False)  # that it was read from
+    stated_classes: bool = False  # by the user or the file of an import, so that even numbers are names
 
     def __post_init__(self) -> None:
         if type(self.network).__module__.startswith("resnetkit.acceleration"):  # importing that takes a while
@@ -54,6 +55,12 @@ class Classifier:
     @cached_property
     def scorer(self) -> Scorer:
         return Scorer(self.network, self.preprocessing, self.views)
+
+    def labelling(self, dataset: Dataset, progress: Progress = SILENT) -> Dataset:
+        """`dataset` with its labels counting these classes."""
+        return dataset.with_classes(
+            self.classes, progress, is_foreign=not (self.fingerprints or self.stated_classes)
+        )
 
     def on(self, device: torch.device) -> Classifier:
         """This classifier if it is on `device`, or else a copy that is."""
@@ -114,6 +121,7 @@ class Classifier:
             self.preprocessing,
             self.views,
             self.calibration.temperature if self.calibration else None,
+            self.stated_classes,
         )
         model_file.write(Path(path), description, tensors)
 
@@ -143,4 +151,4 @@ class Classifier:
                 "Load it in Python: resnetkit.load(path, model=your_module)"
             )
         parts = (said.architecture, said.classes, said.preprocessing, said.views, calibration, fingerprints)
-        return cls(model.eval(), *parts, path.absolute())
+        return cls(model.eval(), *parts, path.absolute(), said.stated_classes)

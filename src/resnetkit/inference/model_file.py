@@ -30,6 +30,7 @@ class Description:
     preprocessing: Preprocessing
     views: Views
     temperature: Annotated[float, Field(gt=0)] | None  # None if uncalibrated
+    stated_classes: bool = False
 
 
 def write(path: Path, description: Description, tensors: Mapping[str, Tensor]) -> None:

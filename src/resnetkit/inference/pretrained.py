@@ -2,15 +2,14 @@
 
 import json
 import re
-from dataclasses import replace
 from typing import Any
 
 from resnetkit.data import Preprocessing
 from resnetkit.data.hub import HubError, Repository
-from resnetkit.inference.checkpoints import read_checkpoint
+from resnetkit.data.matching import IMAGENET_CLASSES, numbered
 from resnetkit.inference.classifier import Classifier
-from resnetkit.inference.recognition import recognise, with_rgb_input
-from resnetkit.inference.weights import network_with
+from resnetkit.inference.importing.checkpoints import read_checkpoint
+from resnetkit.inference.importing.finding import find_network
 from resnetkit.models import architecture
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
@@ -34,7 +33,6 @@ REPOSITORIES = {
     "wide-resnet50-2": "timm/wide_resnet50_2.racm_in1k",
     "wide-resnet101-2": "timm/wide_resnet101_2.tv2_in1k",
 }
-IMAGENET_CLASSES = 1000
 _NAMES_REPOSITORY = "microsoft/resnet-50"  # timm's repositories lack the class names; the order is the same
 
 # Other timm ResNets (blur pooling, for one) can have these very tensors and compute something else.
@@ -74,18 +72,16 @@ def from_hub(name: str, progress: Progress = SILENT, *, class_names: bool = True
         else:
             options, preprocessing, classes = _transformers(source, config)
         weights = source.file("model.safetensors", "pytorch_model.bin")
-        tensors, _ = with_rgb_input(read_checkpoint(weights).tensors)
     except HubError as error:
         advice = "Or bring the weights by hand, convert them with `resnet import`, and give that file."
         raise HubError(f"{error}\n{advice}") from error
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise UserError(f"{repository} has a configuration that cannot be understood ({error!r}).") from error
-    found, _ = recognise(tensors, repository)
-    found = replace(found, **options) if found.block == "bottleneck" else found
+    network, found, *_ = find_network(read_checkpoint(weights), repository, options=options)
     if len(classes) != found.num_classes:
         is_imagenet = class_names and found.num_classes == IMAGENET_CLASSES
         classes = imagenet_classes(progress) if is_imagenet else numbered(found.num_classes)
-    return Classifier(network_with(found, tensors, repository), found, classes, preprocessing)
+    return Classifier(network, found, classes, preprocessing)
 
 
 def imagenet_classes(progress: Progress = SILENT) -> tuple[str, ...]:
@@ -99,11 +95,7 @@ def imagenet_classes(progress: Progress = SILENT) -> tuple[str, ...]:
         return numbered(IMAGENET_CLASSES)
 
 
-def numbered(count: int) -> tuple[str, ...]:
-    return tuple(map(str, range(count)))
-
-
-Reading = tuple[dict[str, Any], Preprocessing, tuple[str, ...]]  # bottleneck options, preprocessing, classes
+Reading = tuple[dict[str, Any], Preprocessing, tuple[str, ...]]  # model options, preprocessing, classes
 
 
 def _timm(repository: str, config: dict[str, Any]) -> Reading:
@@ -153,7 +145,8 @@ def _transformers(source: Repository, config: dict[str, Any]) -> Reading:
         if settings.get("do_normalize", True)
         else ([0.0], [1.0])
     )
-    options = {"stride_first": bool(config.get("downsample_in_bottleneck"))}
+    is_first = config.get("downsample_in_bottleneck") and config.get("layer_type") != "basic"
+    options = {"stride_first": bool(is_first)}
     return options, _preprocessing(repository, fields, mean, std), _labels(config)
 
 

@@ -1,6 +1,7 @@
 """The network: a stem, stages of residual blocks, a global pool and a linear head."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, Literal
 
 import torch
@@ -75,8 +76,9 @@ class ResNet(Network):
 
     `block` is any class that takes `(in_channels, out_channels, stride, downsample)`, and also
     `block_options` if there are any. Stage i has `layers[i]` blocks of `widths[i]` channels, and each
-    stage after the first halves the map. `head_width` puts a hidden layer between the pool and `fc`,
-    and with `head_bypass` the pool gets the output of the last two stages.
+    stage after the first halves the map. `head_width` puts a hidden layer, or several, between the
+    pool and `fc`. With `head_bypass` the pool gets the output of the last two stages, and with `concat_pool`
+    it gives each channel's maximum and then its mean, as fastai's does.
     """
 
     def __init__(
@@ -90,8 +92,9 @@ class ResNet(Network):
         stem: Stem = "imagenet",
         stem_width: int = 64,
         shortcut: Shortcut = "B",
-        head_width: int = 0,
+        head_width: int | Sequence[int] = 0,
         head_bypass: bool = False,
+        concat_pool: bool = False,
         norm: Norm = nn.BatchNorm2d,
         **block_options: Any,
     ) -> None:
@@ -123,8 +126,9 @@ class ResNet(Network):
 
         self.last = nn.Sequential(norm(channels), nn.ReLU()) if preact else None
         self.avgpool = nn.AdaptiveAvgPool2d(1)
-        self.hidden = nn.Linear(channels, head_width) if head_width else None
-        self.fc = nn.Linear(head_width or channels, num_classes)
+        self.concat_pool = concat_pool
+        self.hidden, channels = _hidden_layers(2 * channels if concat_pool else channels, head_width)
+        self.fc = nn.Linear(channels, num_classes)
 
     def stem(self, x: Tensor) -> Tensor:
         return self.maxpool(self.relu(self.bn1(self.conv1(x))))
@@ -134,7 +138,17 @@ class ResNet(Network):
 
     def pool(self, features: Tensor) -> Tensor:
         x = self.avgpool(features).flatten(1)
+        if self.concat_pool:
+            x = torch.cat([features.amax((2, 3)), x], dim=1)
         return x if self.hidden is None else self.hidden(x).relu()
+
+
+def _hidden_layers(channels: int, widths: int | Sequence[int]) -> tuple[nn.Module | None, int]:
+    """They come without their last ReLU, and with the number of features that they put out."""
+    if isinstance(widths, int):
+        return nn.Linear(channels, widths) if widths else None, widths or channels
+    layers = [layer for pair in pairwise([channels, *widths]) for layer in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*layers[:-1]), widths[-1]
 
 
 def _first_convolution(stem: Stem, in_channels: int, width: int, norm: Norm) -> nn.Module:

@@ -13,6 +13,7 @@ from resnetkit.support.validation import STRICT_KEYS, validated
 
 MAX_BLOCKS_PER_STAGE = 1000
 Width = Annotated[int, Field(ge=1, le=16384)]
+HeadWidth = Annotated[int, Field(ge=0, le=16384)] | Annotated[tuple[Width, ...], Field(min_length=1)]
 
 
 @dataclass(frozen=True, config=STRICT_KEYS)
@@ -36,7 +37,8 @@ class Architecture:
     init: Literal["he", "default", "identity"] = "he"
     zero_init_residual: bool = False  # each branch starts at zero, so each block starts as its shortcut
     stochastic_depth: Annotated[float, Field(ge=0, lt=1)] = 0.0  # the last block's rate; earlier ones less
-    head_width: Annotated[int, Field(ge=0, le=16384)] = 0  # of a hidden layer before `fc`; 0 for none
+    head_width: HeadWidth = 0  # of a hidden layer before `fc`, or of each of several; 0 for none
+    concat_pool: bool = False  # the head sees each channel's maximum as well as its mean
     head_bypass: bool = False  # the head sees the last stage's input too
     head_scale: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
 
@@ -50,6 +52,7 @@ class Architecture:
             "stride_first is for bottleneck blocks": "bottleneck" in self.block or not self.stride_first,
             "head_bypass needs two stages, and not the whitening stem": not self.head_bypass
             or (len(self.layers) > 1 and not quick),
+            "concat_pool is not for the whitening stem": not (quick and self.concat_pool),
             "head_scale is for the whitening stem": quick or self.head_scale == 1,
             "the whitening stem takes basic blocks, and no shortcut, stem_width or head_width": not quick
             or (self.block, self.shortcut, self.stem_width, self.head_width) == ("basic", "B", 64, 0),

@@ -131,7 +131,7 @@ class Subject:
 
     def sample(self, count: int, progress: Progress, labelled: bool = True) -> Sample:
         """Pictures that the model was not trained on; of its own classes only, if the labels matter."""
-        dataset = self.dataset.with_classes(self.classifier.classes) if labelled else self.dataset
+        dataset = self.classifier.labelling(self.dataset, progress) if labelled else self.dataset
         if dataset.left_out:
             strangers = counted(len(dataset.left_out), "picture")
             progress.note(f"Left out {strangers} of classes that {self.name} never saw.")

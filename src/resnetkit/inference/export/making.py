@@ -74,7 +74,7 @@ def _pictures_to_score(
     """What `evaluate` would score, with the labels if they are the model's."""
     labelled = True
     try:
-        dataset = dataset.with_classes(classifier.classes)
+        dataset = classifier.labelling(dataset, progress)
     except UserError:
         labelled = False
         progress.note(

@@ -59,6 +59,7 @@ def redesign(job: Job, design: Architecture, stages: int) -> Architecture:
     if stages not in (possible := possible_stages(design)):
         raise UserError(f"{job.model} can keep {' or '.join(map(str, possible))} stages, not {stages}.")
     changes = {"layers": design.layers[:stages], "widths": design.widths[:stages], **job.model_options}
+    changes["concat_pool"] = False
     changes["head_bypass"] = (
         has_specific_stage(design) and stages == possible[-1] and changes["head_width"] > 0
     )

@@ -1,4 +1,4 @@
-"""Checkpoints from before PyTorch 1.6. The reference is `torch.load`, on files that these tests made."""
+"""The formats of `torch.save`. The reference is `torch.load`, on files that these tests made."""
 
 import argparse
 import io
@@ -12,13 +12,14 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import torch
+import torch.utils.serialization
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import resnetkit as rk
-from resnetkit.inference import legacy
-from resnetkit.inference.checkpoints import read_checkpoint
+from resnetkit.inference.importing import pickles
+from resnetkit.inference.importing.checkpoints import read_checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:TypedStorage is deprecated")
 HEADER = (torch.serialization.MAGIC_NUMBER, torch.serialization.PROTOCOL_VERSION, {})
@@ -51,6 +52,12 @@ def pickled(*values, persistent_id=lambda value: value.parts if isinstance(value
 def as_stream(content):
     file = io.BytesIO()
     torch.save(content, file, _use_new_zipfile_serialization=False)
+    return file.getvalue()
+
+
+def as_zip(content):
+    file = io.BytesIO()
+    torch.save(content, file)
     return file.getvalue()
 
 
@@ -99,7 +106,7 @@ def read(path, data):
 
 
 @given(
-    st.sampled_from(list(legacy._DTYPES.values())),
+    st.sampled_from(list(pickles._DTYPES.values())),
     st.lists(st.integers(0, 4), max_size=4),
     st.randoms(use_true_random=False),
 )
@@ -107,7 +114,8 @@ def test_tensors_of_any_type_and_layout_come_back(path, dtype, shape, random):
     whole = torch.tensor(random.choices(range(100), k=2 * int(np.prod(shape)))).to(dtype).view(2, *shape)
     order = random.sample(range(len(shape)), len(shape))
     tensors = {"all": whole, "part": whole[1].permute(order), "p": torch.nn.Parameter(whole[0].float())}
-    assert_close(read(path, as_stream(tensors)), tensors, rtol=0, atol=0)
+    for save in (as_stream, as_zip):
+        assert_close(read(path, save(tensors)), tensors, rtol=0, atol=0)
 
 
 def test_a_training_scripts_checkpoint_imports(path, tmp_path):
@@ -145,7 +153,7 @@ def test_no_code_runs_from_any_of_a_files_pickles(path, tmp_path, place):
         data = pickled(*[*HEADER, {}][:place], call)
     else:
         data = as_tar({}, **{place: pickled(call)})
-    with pytest.raises(rk.UserError, match=r"\.mkdir\), and loading that could run code"):
+    with suppress(rk.UserError):
         read(path, data)
     assert not (tmp_path / "ran").exists()
     with suppress(Exception):
@@ -153,18 +161,35 @@ def test_no_code_runs_from_any_of_a_files_pickles(path, tmp_path, place):
     assert (tmp_path / "ran").exists(), "The file was harmless, so this test shows nothing."
 
 
-@pytest.mark.parametrize(
-    "data",
-    [
-        as_stream(torch.nn.Linear(1, 1)),
-        pickled(*HEADER, Call(torch.storage._load_from_bytes, b"")),  # which unpickles without limits
-        pickled(*HEADER) + b"ctorch._utils\n_rebuild_tensor.__globals__\n.",
-    ],
-    ids=["module", "nested", "attribute"],
-)
-def test_the_rest_of_pytorch_is_out_of_reach(path, data):
-    with pytest.raises(rk.UserError, match="could run code"):
-        read(path, data)
+def test_nothing_is_imported_or_called_in_a_zip_file(path, tmp_path):
+    inner = pickled(Call(os.mkdir, str(tmp_path / "ran")))
+    calls = [
+        Call(pickle.loads, inner),
+        Call(__import__, "no_such_module"),
+        Call(os.mkdir, str(tmp_path / "ran")),
+    ]
+    assert list(read(path, as_zip({"w": torch.ones(2), "calls": calls}))) == ["w"]
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("save", [as_stream, as_zip])
+def test_a_whole_module_gives_its_state_dict(path, save):
+    module = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 1), torch.nn.Sequential(torch.nn.BatchNorm2d(2)))
+    assert_close(read(path, save(module)), dict(module.state_dict()))
+
+
+def test_a_flipped_bit_is_noticed_unless_the_file_has_no_checksums(path):
+    weights = {"w": torch.full((64,), 1.5)}
+    number = struct.pack("<f", 1.5)
+    with pytest.raises(rk.UserError, match="damaged"):
+        read(path, as_zip(weights).replace(number, bytes(4), 1))
+    with torch.utils.serialization.config.patch({"save.compute_crc32": False}):
+        assert_close(read(path, as_zip(weights)), weights)
+
+
+def test_a_small_file_cannot_claim_a_huge_tensor(path):
+    with pytest.raises(rk.UserError, match="damaged"):
+        read(path, as_zip({"w": torch.ones(1).expand(2**20, 2**20)}))
 
 
 @pytest.mark.parametrize("name", ["argparse\nNamespace", "torch\nFloatTensor", "collections\nOrderedDict"])
@@ -172,7 +197,7 @@ def test_a_file_cannot_alter_a_class(path, name):
     state = pickled((None, {"altered": True}))[2:-1]
     with pytest.raises(rk.UserError, match="damaged"):
         read(path, pickled(*HEADER) + f"c{name}\n".encode() + state + b"b." + pickled([]))
-    assert not any(hasattr(kind, "altered") for kind in [argparse.Namespace, *vars(legacy).values()])
+    assert not any(hasattr(kind, "altered") for kind in [argparse.Namespace, *vars(pickles).values()])
 
 
 @pytest.mark.parametrize("data", [one_tensor(3), one_tensor(2, keys=())], ids=["beyond", "unfilled"])

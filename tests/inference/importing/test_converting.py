@@ -115,13 +115,13 @@ def test_what_is_stated_is_used_and_not_assumed(imported):
         ({"layer2.1.bn2.running_var": None}, {}, r"missing: layer2\.1\.bn2\.running_var"),
         ({"layer1.0.conv1.weight": None}, {}, r"layer1\.0\.conv1\.weight is missing"),
         ({"layer1.0.se.weight": torch.ones(3)}, {}, r"left over: layer1\.0\.se\.weight"),
-        ({"linear.bias": torch.ones(10)}, {}, r"left over: another linear\.bias"),
+        ({"linear.weight": torch.ones(10, 64)}, {}, r"several heads: fc, linear"),
         ({"layer3.0.conv2.weight": torch.ones(5, 64, 3, 3)}, {}, r"shape: layer3\.0\.conv2\.weight is \[5,"),
         ({"fc.bias": torch.full((10,), torch.nan)}, {}, r"NaN.*fc\.bias"),
         ({}, {"model": "resnet20"}, r"missing: layer1\.2\."),
         ({}, {"model": "resnet18d"}, r"missing: conv1\.0\.weight"),
         ({}, {"classes": ["a", "b"]}, "has 10 classes"),
-        ({}, {"mean": [0.5]}, "three numbers"),
+        ({}, {"mean": [0.5, 0.5]}, "three numbers"),
     ],
 )
 def test_a_misfit_is_named_and_nothing_is_written(imported, tmp_path, change, options, message):
@@ -136,9 +136,7 @@ def test_no_code_in_the_file_runs(imported, tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    for content in ({"state_dict": small(), "extra": MakesAFolder()}, torch.nn.Linear(1, 1)):
-        with pytest.raises(rk.UserError, match="could run code"):
-            imported(content)
+    assert "passed over: extra" in imported({"state_dict": small(), "extra": MakesAFolder()}).assumptions[0]
     assert not (tmp_path / "ran").exists()
 
 

@@ -1,4 +1,4 @@
-"""Works out which ResNet a set of tensors belongs to, from their names and shapes."""
+"""Works out which ResNet a set of tensors belongs to, from their shapes, once they have our names."""
 
 import re
 from collections import Counter
@@ -19,13 +19,11 @@ def recognise(
 ) -> tuple[Architecture, list[str]]:
     """The architecture, and what had to be assumed because no tensor shows it.
 
-    With a `name`, only what the name leaves open is read from the tensors: the head, a 7x7 or 3x3 stem, and
-    shortcut A, B or C. `options` overrule both.
+    With a `name`, only what the name leaves open is read from the tensors: a 7x7 or 3x3 stem, and
+    shortcut A, B or C. `options` overrule both. The head is not looked at.
     """
     shapes = _Shapes(tensors, source)
-    ends = _stem(shapes) | {"num_classes": shapes.of("fc.weight", 2)[0]}
-    if "hidden.weight" in shapes:
-        ends["head_width"] = shapes.of("hidden.weight", 2)[0]
+    ends = _stem(shapes)
     if name is not None:
         named, shortcut = architecture(name), _shortcut(shapes)
         if {named.stem, ends["stem"]} - {"imagenet", "small"}:
@@ -47,14 +45,14 @@ class _Shapes:
     def __contains__(self, name: str) -> bool:
         return name in self.tensors
 
-    def of(self, name: str, dimensions: int = 4) -> tuple[int, ...]:
+    def of(self, name: str) -> tuple[int, ...]:
         if name not in self.tensors:
             some = ", ".join(list(self.tensors)[:3])
             raise UserError(
                 f"{self.source} is not a whole ResNet: the tensor {name} is missing. It has {some}, ..."
             )
         shape = tuple(self.tensors[name].shape)
-        if len(shape) != dimensions or 0 in shape:
+        if len(shape) != 4 or 0 in shape:
             raise UserError(f"In {self.source}, {name} has the wrong shape for a ResNet: {list(shape)}.")
         return shape
 
@@ -130,17 +128,3 @@ def _assumptions(found: Architecture, stated: set[str]) -> list[str]:
         "stem": (found.stem == "small", "the 3x3 stem has stride 1 and no pool after it"),
     }
     return [text for field, (applies, text) in doubts.items() if applies and field not in stated]
-
-
-def with_rgb_input(tensors: dict[str, Tensor]) -> tuple[dict[str, Tensor], list[str]]:
-    """Pictures are RGB here, so a greyscale network's first layer takes on the conversion to grey."""
-    name = "conv1.0.weight" if "conv1.0.weight" in tensors else "conv1.weight"
-    first = tensors.get(name)
-    if first is None or first.ndim != 4 or first.shape[1] == 3:
-        return tensors, []
-    if first.shape[1] != 1:
-        raise UserError(
-            f"{name} takes {first.shape[1]} channels, and a model file takes RGB or grey pictures."
-        )
-    luma = first.new_tensor([0.299, 0.587, 0.114]).view(1, 3, 1, 1)
-    return tensors | {name: first * luma}, ["colour becomes grey as in Pillow (0.299 R + 0.587 G + 0.114 B)"]

@@ -1,0 +1,1 @@
+"""Checkpoints from elsewhere. `converting` has the steps, and `finding` picks out the network."""

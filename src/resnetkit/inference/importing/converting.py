@@ -1,0 +1,148 @@
+"""Turns a checkpoint from elsewhere into a classifier, and says what the tensors could not tell."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from resnetkit.data.matching import IMAGENET_CLASSES, numbered
+from resnetkit.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
+from resnetkit.data.sources.named import CIFAR10
+from resnetkit.inference.classifier import Classifier
+from resnetkit.inference.importing import stated
+from resnetkit.inference.importing.checkpoints import Checkpoint, read_checkpoint
+from resnetkit.inference.importing.finding import find_network
+from resnetkit.inference.pretrained import imagenet_classes
+from resnetkit.models import Architecture
+from resnetkit.support.errors import UserError, unknown
+from resnetkit.support.progress import SILENT, Progress
+from resnetkit.support.text import some
+from resnetkit.support.validation import validated
+
+IMAGENET_STATISTICS = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
+GREY_STATISTICS = {"mean": 0.449, "std": 0.226}  # ImageNet's, averaged over the channels
+TUTORIAL_STATISTICS = {"mean": 0.5, "std": 0.5}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What settles a file that can be read in two ways."""
+
+    skip: str | int | tuple[str | int, ...] = ()  # the names of what is no part of the network
+    head_relu: bool | None = None  # whether a ReLU lies between the head's linear layers
+
+
+def from_checkpoint(
+    path: Path,
+    model: str | None = None,
+    classes: Sequence[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    progress: Progress = SILENT,
+) -> tuple[Classifier, list[str]]:
+    """The classifier, and each assumption.
+
+    `settings` are fields of its architecture, of its preprocessing or of `Reading`.
+    """
+    of_model, of_pictures, of_reading = _divide(settings or {})
+    reading = validated(Reading, of_reading, "setting")
+    skip = [reading.skip] if isinstance(reading.skip, str | int) else reading.skip
+    checkpoint = read_checkpoint(path)
+    stated.refuse_look_alikes(checkpoint, path)
+    found = find_network(checkpoint, str(path), model, of_model, [*map(str, skip)], reading.head_relu)
+
+    architecture = found.architecture
+    tutorial = _is_the_tutorials(architecture, found.network.state_dict())
+    small = tutorial or architecture.image_size == 32
+    usual = _usual_statistics(checkpoint, tutorial, found.is_grey)
+    preprocessing, about_pictures = _preprocessing(of_pictures, small, *usual)
+    own = stated.class_names(checkpoint, path, architecture.num_classes)
+    if classes is None and own:
+        names, about_classes = (
+            own[0],
+            [f"the classes are those of {own[1]}: {some(list(own[0]), 3)} (--classes)"],
+        )
+    else:
+        names, about_classes = _classes(classes, architecture.num_classes, small, progress)
+    is_stated = classes is not None or own is not None
+    classifier = Classifier(found.network, architecture, names, preprocessing, stated_classes=is_stated)
+    return classifier, [*found.assumptions, *about_pictures, *about_classes]
+
+
+def _divide(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
+    names = [[field.name for field in fields(kind)] for kind in (Architecture, Preprocessing, Reading)]
+    for key in settings:
+        if not any(key in group for group in names):
+            raise unknown("setting", key, list(chain(*names)), "docs/models.md lists them.")
+    return [{key: value for key, value in settings.items() if key in group} for group in names]
+
+
+def _is_the_tutorials(architecture: Architecture, tensors: Mapping[str, Tensor]) -> bool:
+    """Whether an ImageNet-shaped network was trained on 32-pixel images from PyTorch's default weights.
+
+    Its last map is then one pixel, so the outer taps of the last filters only ever meet padding and keep
+    their starting values, which fill a known range. He's initialisation and training on photos both leave it.
+    """
+    filters = tensors.get("layer4.1.conv2.weight")
+    if filters is None or (architecture.stem, architecture.block) != ("imagenet", "basic"):
+        return False
+    bound = filters[0].numel() ** -0.5
+    return 0.5 * bound < float(filters[:, :, 0, 0].abs().max()) <= 1.001 * bound
+
+
+def _usual_statistics(checkpoint: Checkpoint, tutorial: bool, is_grey: bool) -> tuple[Mapping[str, Any], str]:
+    """The mean and deviation if none are given, and whose they are."""
+    if own := stated.statistics(checkpoint):
+        return own[0], "the file's"
+    if tutorial:
+        return TUTORIAL_STATISTICS, "the tutorial's"
+    return GREY_STATISTICS if is_grey else IMAGENET_STATISTICS, "ImageNet's"
+
+
+def _preprocessing(
+    given: dict[str, Any], small: bool, statistics: Mapping[str, Any], whose: str
+) -> tuple[Preprocessing, list[str]]:
+    geometry = {"size": (32, 32)} if small else {"size": (224, 224), "fit": "crop", "crop_fraction": 0.875}
+    if given.get("fit") == "stretch":
+        geometry.pop("crop_fraction", None)
+    if isinstance(given.get("size"), int):
+        given = given | {"size": (given["size"],) * 2}
+    chosen = {"interpolation": "bilinear", **geometry, **statistics, **given}
+    for key in statistics:  # one number stands for all three channels
+        values = np.ravel(chosen[key]).tolist()
+        chosen[key] = values * 3 if len(values) == 1 else values
+    made = validated(Preprocessing, chosen)
+
+    assumed = []
+    if "size" not in given or ("fit" not in given and made.fit == "crop"):
+        size = f"{made.size[1]}x{made.size[0]} pixels"
+        how = (
+            f"cut to the central {made.crop_fraction:.1%} and resized"
+            if made.fit == "crop"
+            else "resized whole"
+        )
+        assumed.append(f"pictures are {how} to {size}, {made.interpolation} (--set size, fit, interpolation)")
+    for key in statistics:
+        if key not in given:
+            assumed.append(
+                f"the {key} is {whose}, {','.join(f'{value:.4g}' for value in asdict(made)[key])} (--{key})"
+            )
+    return made, assumed
+
+
+def _classes(
+    given: Sequence[str] | None, count: int, small: bool, progress: Progress
+) -> tuple[tuple[str, ...], list[str]]:
+    if given is not None:
+        given = [f"not {given[0]}", *given] if (len(given), count) == (1, 2) else given
+        if len(given) != count:
+            raise UserError(f"The checkpoint has {count} classes, and {len(given)} names were given.")
+        return tuple(given), []
+    if small and count == len(CIFAR10):
+        return CIFAR10, ["the classes are CIFAR-10's (--classes)"]
+    if not small and count == IMAGENET_CLASSES:
+        return imagenet_classes(progress), ["the classes are ImageNet's (--classes)"]
+    return numbered(count), [f"the classes are called 0 to {count - 1} (--classes)"]
