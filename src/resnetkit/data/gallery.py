@@ -9,8 +9,10 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 from threadpoolctl import threadpool_limits
 
+from resnetkit.data import tiny
 from resnetkit.data.ahead import ahead
 from resnetkit.data.cache import Cache, cut, file_size
 from resnetkit.data.decoding import Unreadable, decode_with_size
@@ -172,10 +174,10 @@ class Pass:
     def _read(self, rows: range) -> np.ndarray:
         """Fill in these rows of the survey and their causes, and give the pictures."""
         pictures, by_shape = np.zeros((len(rows), *self.shape), np.uint8), defaultdict(list)
-        self.images.prefetch(rows[1:])
+        contents = self.images.read_ahead(rows, tiny.MAX_BYTES) if self.small else {}
         for row, picture in zip(rows, pictures, strict=True):
             try:
-                pixels, size = self._load(row, picture)
+                pixels, size = self._load(row, picture, contents.get(row))
             except Unreadable as error:
                 self.survey[row], self.causes[row] = 0, error.cause
             else:
@@ -187,9 +189,16 @@ class Pass:
             self.survey["size"][places] = sizes
         return pictures
 
-    def _load(self, row: int, picture: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
+    def _load(
+        self, row: int, picture: np.ndarray, content: bytes | None
+    ) -> tuple[np.ndarray, tuple[int, int]]:
         """Fill `picture`. Gives the pixels at the usual detail, which no model changes, and the size."""
         preprocessing, source = self.preprocessing, self.images[row]
+        if (pixels := tiny.tiny_pixels(content or source)) is not None:
+            if preprocessing:
+                is_ready = _is_kept_as_it_is(pixels[None], preprocessing)
+                picture[:] = pixels if is_ready else preprocessing.resize(Image.fromarray(pixels))
+            return pixels, pixels.shape[:2]
         image, size = decode_with_size(source, USUAL_DETAIL)
         pixels = np.asarray(image)
         if preprocessing and preprocessing.detail > USUAL_DETAIL and size != pixels.shape[:2]:

@@ -18,6 +18,8 @@ from resnetkit.data.ranges import Range
 if sys.platform == "win32":
     from resnetkit.support import windows
 
+READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
 
 def hashed(*parts: object) -> int:
     """A 64-bit hash of plain values that is the same in every process."""
@@ -61,8 +63,9 @@ class Images(ABC):
     def stamps(self) -> np.ndarray:
         """A uint64 for each picture that changes whenever the picture does: its key in the cache."""
 
-    def prefetch(self, indices: range) -> None:  # noqa: B027 (most collections have nothing to do)
-        """A hint that these pictures are about to be asked for."""
+    def read_ahead(self, indices: range, length: int) -> dict[int, bytes]:
+        """The contents of those of these pictures that are files of less than `length` bytes."""
+        return {}
 
     def in_range(self, value_range: Range | None) -> Images:
         """These pictures, to be decoded with that range. None leaves them to the fixed rule."""
@@ -81,8 +84,8 @@ class RangedImages(Images):
     def stamps(self) -> np.ndarray:
         return self.images.stamps() ^ np.uint64(hashed(*map(float, self.value_range)))
 
-    def prefetch(self, indices: range) -> None:
-        self.images.prefetch(indices)
+    def read_ahead(self, indices: range, length: int) -> dict[int, bytes]:
+        return self.images.read_ahead(indices, length)
 
 
 class FileImages(Images):
@@ -95,11 +98,21 @@ class FileImages(Images):
     def stamps(self) -> np.ndarray:
         return np.fromiter(map(file_stamp, self.paths), np.uint64, len(self))
 
-    def prefetch(self, indices: range) -> None:
+    def read_ahead(self, indices: range, length: int) -> dict[int, bytes]:
         """Has the system read the files together. Waiting for a tiny one takes longer than decoding it."""
-        for index in indices if hasattr(os, "posix_fadvise") else ():
-            with suppress(OSError, ValueError), io.FileIO(self.paths[index]) as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+        files = {}
+        try:
+            for index in indices:
+                files[index] = file = os.open(self.paths[index], READING)
+                if hasattr(os, "posix_fadvise"):
+                    os.posix_fadvise(file, 0, length, os.POSIX_FADV_WILLNEED)
+            contents = {index: os.read(file, length) for index, file in files.items()}
+        except OSError, ValueError:  # the decoder will say which file it is, and why
+            return {}
+        finally:
+            for file in files.values():
+                os.close(file)
+        return {index: content for index, content in contents.items() if len(content) < length}
 
 
 class ArrayImages(Images):
