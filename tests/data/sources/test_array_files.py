@@ -39,3 +39,14 @@ def test_rows_of_pixels(header, tmp_path):
     assert_holds_them(open_dataset(tmp_path / "train.csv"))
     assert_holds_them(dataset := open_dataset(tmp_path))
     assert dataset.notes == ("Did not use test.csv, which has no labels.",)
+
+
+def test_pixels_in_one_cell(tmp_path):
+    rows = [
+        f"{label},{' '.join(map(str, picture.ravel()))},{usage}\n"
+        for usage in ("Training", "PublicTest")
+        for label, picture in zip(LABELS, GREY, strict=True)
+    ]
+    (tmp_path / "faces.csv").write_text("emotion,pixels,Usage\n" + "".join(rows))
+    for split in ("train", "test"):
+        assert_holds_them(open_dataset(tmp_path), split)

@@ -4,6 +4,8 @@ import json
 import os
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from resnetkit import UserError
@@ -374,6 +376,39 @@ def a_table_in_a_folder_of_its_own(d):
 
 
 @case
+def columns_that_are_no_labels(d):
+    d.pictures("images/a{n}.jpg")
+    d.table("all.csv", "file,width,bird_id,bird,kfold", "a{n}.jpg,6{odd},{odd},{label},{even}")
+
+
+@case
+def a_flag_called_train(d):
+    d.pictures("images/a{n}.jpg")
+    d.pictures("images/b{n}.jpg", "test")
+    d.table("all.csv", "file,label,train", "a{n}.jpg,{label},1", "b{n}.jpg,{label},0")
+
+
+@case
+def attributes_under_a_short_header(d):
+    d.pictures("images/a{n}.jpg", labels=(labels := ["1", "-1"] * 3))
+    d.table("attributes.txt", "6\nBald Pale Smiling Young", "a{n}.jpg  1 {label}  {odd} -1", labels=labels)
+    return {"label_column": "Pale"}
+
+
+@case
+def a_column_for_the_folder(d):
+    d.pictures("scans/p{n}/1.jpg")
+    d.table("all.csv", "patient,file,label", "p{n},1.jpg,{label}")
+    return "all.csv"
+
+
+@case
+def a_second_copy_among_the_classes(d):
+    d.pictures("{label}/{n}.jpg")
+    d.pictures("birds/{label}/{n}.jpg", None)
+
+
+@case
 def a_row_for_each_box(d):
     d.pictures("images/a{n}.jpg")
     d.table("boxes.csv", "filename,class,xmin", "a{n}.jpg,{label},1{n}", "a{n}.jpg,{label},2{n}")
@@ -420,7 +455,7 @@ def test_one_line_says_what_was_understood_and_the_rest_is_named(d):
         f"Read {d.root} as 2 classes (owl, tit), from the column label of train.csv. Splits: none."
     ]
     assert dataset.notes == (
-        f"Left out 6 pictures without a label: 6 in {d.root / 'test_images'}.",
+        f"Left out 6 pictures outside this reading: 6 in {d.root / 'test_images'}.",
         "Did not use sample_submission.csv, test.csv.",
     )
 
@@ -462,6 +497,49 @@ def test_two_columns_that_could_be_labels(d):
     assert d.read(label_column="Bird") == d.read("all.csv", label_column=2) == d.expected
     with pytest.raises(UserError, match=r"no column 'fish'.*file, bird, weather"):
         d.read(label_column="fish")
+
+
+def test_a_row_of_totals_is_no_class(d):
+    d.pictures("images/a{n}.jpg", labels=GRADES)
+    d.table("all.csv", "id,grade", "a{n},{label}", labels=GRADES)
+    d.write("all.csv", (d.root / "all.csv").read_text() + "Total,9\n")
+    assert d.read() == d.expected and "Total (line 8)" in d.listing.notes[0]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("{n}", "No picture in or below"), ("é{n}.jpg", "UTF-8")])
+def test_a_table_of_labels_that_cannot_be_used_does_not_leave_the_choice_to_the_folders(name, cause, d):
+    d.pictures("{label}/a{n}.jpg")
+    d.table("all.csv", "file,label", name + ",x{odd}")
+    d.write("all.csv", (d.root / "all.csv").read_bytes().decode().encode("cp1252"))
+    with pytest.raises(UserError, match=f"(?s){cause}.*--class-depth 1"):
+        d.read()
+    assert d.read(class_depth=1) == d.expected
+
+
+def test_captions_and_names_that_only_tell_the_splits_apart_are_no_labels(d):
+    d.pictures("train/first{n}.jpg", labels=(labels := "x" * 30))
+    d.pictures("test/second{n}.jpg")
+    with pytest.raises(UserError, match="no labelled pictures"):
+        d.read()
+    d.table("train.csv", "file,text", "first{n}.jpg,Photo number {n}", labels=labels)
+    with pytest.raises(UserError, match="no column holds classes"):
+        d.read()
+
+
+@given(st.data())
+def test_any_order_delimiter_and_headings_give_the_same_reading(tmp_path_factory, data):
+    d = Download(tmp_path_factory.mktemp("download"))
+    d.pictures("some photos/a{n}.jpg")
+    file = data.draw(
+        st.sampled_from(["a{n}", "a{n}.jpg", "some photos/a{n}.jpg", "C:\\some photos\\a{n}.JPG"])
+    )
+    headings = data.draw(st.permutations(["id", "Bild", "Art", "what", "nr"]))[:3]
+    cells, delimiter = (
+        data.draw(st.permutations([file, "{label}", "7{n}"])),
+        data.draw(st.sampled_from(",;\t|")),
+    )
+    d.table("all.csv", delimiter.join(headings) * data.draw(st.booleans()), delimiter.join(cells))
+    assert d.read() == d.read("all.csv") == d.expected
 
 
 def test_two_columns_that_name_pictures(d):

@@ -1,6 +1,7 @@
 """Lists the readings of a folder of pictures, and lets the evidence choose among them."""
 
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from resnetkit.data.sources import sheets
@@ -9,10 +10,11 @@ from resnetkit.data.sources.file_names import from_file_names
 from resnetkit.data.sources.finder import Finder
 from resnetkit.data.sources.folders import DEEPEST_OFFER, ClassFolders, find_splits
 from resnetkit.data.sources.labelled import Labelled
+from resnetkit.data.sources.listing import words
 from resnetkit.data.sources.options import DataOptions
-from resnetkit.data.sources.reading import Reading, SeveralReadings
+from resnetkit.data.sources.reading import Reading, several_readings
 from resnetkit.data.sources.split_lists import with_listed_splits
-from resnetkit.data.sources.tables import NoPictures, Table, read_tables
+from resnetkit.data.sources.tables import LABEL_HEADINGS, NoPictures, Table, read_tables
 from resnetkit.data.sources.tree import Folder, Tree
 from resnetkit.support.errors import UserError
 
@@ -56,7 +58,14 @@ def _by_evidence(tree: Tree, tables: list[Table], failures: list[UserError]) -> 
     has_classes = len(folders.classes(1)) > 1
     if broken := [failure for failure in failures if not isinstance(failure, NoPictures)]:
         raise UserError(f"{broken[0]}{WAY_ROUND * has_classes}")
+    loose = sum(len(split.pictures) for split in splits)
+    if has_classes and not tables and 2 * loose > tree.root.count and (named := from_file_names(splits)):
+        return named
     if has_classes:
+        least = max(tree.root.count / 2, len(folders.classes(1)) + 2)
+        for failure in failures * (not tables):
+            if isinstance(failure, NoPictures) and failure.path and _has_labels(failure.path, least):
+                raise UserError(f"{failure}{WAY_ROUND}")
         classes = {folder.path for split in splits for folder in split.folders}
         labelled = Labelled([table for table in tables if not _is_remark(table, classes)])
         return _table_or_folders(labelled, folders, tree) if labelled.usable else folders.likeliest()
@@ -76,7 +85,8 @@ def _tables(tree: Tree, options: DataOptions) -> tuple[list[Table], list[UserErr
         try:
             tables += read_tables(path, finder, options.file_column)
         except UserError as error:
-            if path.suffix.lower() not in NOTES:
+            is_asked_for = options.names_columns and not isinstance(error, NoPictures)
+            if is_asked_for or path.suffix.lower() not in NOTES:
                 failures.append(error)
     return [table for table in tables if _is_about_pictures(table)], failures
 
@@ -87,6 +97,14 @@ def _is_about_pictures(table: Table) -> bool:
     return not all(cell.isdecimal() for cell in cells) or 4 * len(cells) >= min(
         len(folder.pictures) for folder in table.finder.tree.root.walk() if folder.pictures
     )
+
+
+def _has_labels(path: Path, least: float) -> bool:
+    """Whether a table that cannot be used has a heading for labels, and so many rows that it may be meant."""
+    with suppress(OSError), path.open("rb") as file:
+        header = words(file.readline(2**16).decode("latin-1"))
+        return not set(header).isdisjoint(LABEL_HEADINGS) and 1 + sum(1 for _ in file) >= least
+    return False
 
 
 def _is_remark(table: Table, classes: set[Path]) -> bool:
@@ -127,7 +145,7 @@ def _table_or_folders(labelled: Labelled, folders: ClassFolders, tree: Tree) -> 
     if len(readings) == 1 and not few and any(_agree(readings[0], level) for level in deeper):
         return readings[0]
     doubt = f"The folders of {tree.path} and {labelled.lead.table} give different classes."
-    raise SeveralReadings(doubt, folders.ways() + [labels.way for labels in candidates])
+    raise several_readings(doubt, folders.ways() + [labels.way for labels in candidates])
 
 
 def _agree(one: Reading, other: Reading) -> bool:

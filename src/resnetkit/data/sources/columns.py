@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from resnetkit.data.sources.finder import has_suffix, key
+from resnetkit.data.sources.folders import NEARLY_ALL
 from resnetkit.data.sources.listing import TEST, TRAIN, side_of, words
 from resnetkit.data.sources.options import Column
 from resnetkit.data.sources.tables import LABEL_HEADINGS, Table, bare, counts_rows, find_column, quoted
@@ -13,6 +14,8 @@ from resnetkit.support.errors import UserError
 from resnetkit.support.text import counted, some
 
 SPLIT_HEADINGS = ("split", "subset", "set", "dataset", "partition")
+NO_LABELS = ("fold", "kfold", "width", "height", "channels", "xmin", "xmax", "ymin", "ymax")
+FEW_ROWS = 20  # among which each class may well occur once
 GROUP_HEADINGS = ("group", "groupid")
 TRUTHS = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(
     ("0", "0.0", "false", "no", ""), False
@@ -39,6 +42,12 @@ class Labels:
     def repeat(self) -> bool:
         """As classes do, and as ids, dates and measurements do not."""
         return 1 < len(self.classes) <= max(len(self.cells) / 2, min(len(self.cells) - 1, 5))
+
+    def numbers(self, other: Labels) -> bool:
+        """Whether these are only numbers for the classes that `other` names."""
+        if not all(map(str.isdecimal, self.classes)) or all(map(NUMBER.fullmatch, other.classes)):
+            return False
+        return len(self.classes) == len(other.classes) == len(set(zip(self.cells, other.cells, strict=True)))
 
     @property
     def way(self) -> str:
@@ -72,7 +81,8 @@ class Roles:
         self._free = [column for column in self._free if column != self._label]
         self._group = self._headed(GROUP_HEADINGS)
         self.split = next((column for column in self._free if self._is_split(column)), None)
-        self._free = [column for column in self._free if column not in (self._group, self.split)]
+        taken = (self._group, self.split)
+        self._free = [c for c in self._free if c not in taken and self._bare[c] not in NO_LABELS]
 
     def _headed(self, headings: Sequence[str]) -> int | None:
         return next((c for heading in headings for c in self._free if self._bare[c] == heading), None)
@@ -94,7 +104,8 @@ class Roles:
     def _flagged_side(self, column: int) -> int | None:
         """The split that `True` stands for under a heading such as `is_valid`."""
         heading = self.table.headings[column]
-        return side_of(heading) if words(heading)[:1] == ["is"] and self._is_binary(column) else None
+        is_flag = words(heading)[:1] == ["is"] or (self._label is not None and len(words(heading)) == 1)
+        return side_of(heading) if is_flag and self._is_binary(column) else None
 
     def _is_binary(self, column: int) -> bool:
         return all(cell.lower() in TRUTHS for cell in set(self.table.columns[column]))
@@ -145,8 +156,10 @@ class Roles:
         if len(free) == 1 and not (
             self._bare[free[0]] in ("id", "index") and counts_rows(self.table.columns[free[0]])
         ):
-            return [self._labels(free[0])]
+            only = self._labels(free[0])
+            return [only] * (len(only.classes) <= max(FEW_ROWS, NEARLY_ALL * len(only.cells)))  # no captions
         repeating = [labels for labels in map(self._labels, free) if labels.repeat]
+        repeating = [one for one in repeating if not any(one.numbers(other) for other in repeating)]
         if len(repeating) < 2:
             return repeating
         worded = [one for one in repeating if {"label", "labels", "class"} & set(words(one.heading))]

@@ -38,7 +38,8 @@ def from_file_names(splits: dict[Folder, int | None]) -> Reading | None:
             reading.labels += labels
             reading.sides += [side] * len(files)
     counts = Counter(filter(None, reading.labels))
-    return reading if 1 < len(counts) <= counts.total() / 2 else None
+    only_splits = len(set(zip(reading.labels, reading.sides, strict=True))) == len(set(reading.sides))
+    return reading if 1 < len(counts) <= counts.total() / 2 and not only_splits else None
 
 
 def _label(stem: str) -> str:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from resnetkit.data.sources.listing import SPLIT_WORDS, TRAIN, side_of, words
-from resnetkit.data.sources.reading import Reading, SeveralReadings
+from resnetkit.data.sources.reading import Reading, several_readings
 from resnetkit.data.sources.tree import Folder
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import counted, some
@@ -37,7 +37,7 @@ def find_splits(root: Folder) -> dict[Folder, int | None]:
     ]
     if len(sets) > 1:
         ways = (f"{folder.path} as the data: {counted(folder.count, 'picture')}" for folder in sets)
-        raise SeveralReadings(f"{root.path} holds several data sets.", ways)
+        raise several_readings(f"{root.path} holds several data sets.", ways)
     return find_splits(sets[0]) if sets and 2 * sets[0].count > root.count else {root: None}
 
 
@@ -167,7 +167,7 @@ class ClassFolders:
             parts = [] if others else sorted(root.folders, key=lambda folder: -folder.count)[:2]
             ways += [f"{folder.path} as the data" for folder in parts if len(folder.folders) > 1]
             place = root.path.parent if others else root.path
-            raise SeveralReadings(f"More than one level of folders in {place} could be the classes.", ways)
+            raise several_readings(f"More than one level of folders in {place} could be the classes.", ways)
         if len(ways) > 1:
             reading.notes.append(
                 f"The class folders have folders in them. For those, use {'; '.join(ways[1:])}."
@@ -192,6 +192,12 @@ class ClassFolders:
 
 def _branches(split: Folder, side: int | None) -> Iterator[Branch]:
     start = len(split.path.parts)
-    for folder in split.walk():
-        if folder.pictures and folder is not split:
-            yield folder.path.parts[start:], side, folder
+    names = {top.name for top in split.folders}
+    for top in split.folders:
+        # A folder with the names of those beside it is a second copy of the set, as some downloads have.
+        if (
+            top.pictures
+            or len(top.folders) < 2
+            or {inner.name for inner in top.folders} != names - {top.name}
+        ):
+            yield from ((folder.path.parts[start:], side, folder) for folder in top.walk() if folder.pictures)

@@ -11,7 +11,7 @@ from resnetkit.data.sources.columns import ONE_HOT, Labels, Roles, cleaned
 from resnetkit.data.sources.folders import plain_side
 from resnetkit.data.sources.listing import TEST, TRAIN, unlabelled_note
 from resnetkit.data.sources.options import Column
-from resnetkit.data.sources.reading import Reading, SeveralReadings
+from resnetkit.data.sources.reading import Reading, several_readings
 from resnetkit.data.sources.tables import Table
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import counted, some
@@ -55,13 +55,16 @@ class Labelled:
         return found
 
     def reading(self) -> Reading:
+        return self.reading_by(self.labels())
+
+    def labels(self) -> Labels:
         if not self.usable:
             raise self._why_not()
         [labels, *others] = self.candidates()
         if others:
             doubt = f"More than one column of {self.lead.table} could be the label."
-            raise SeveralReadings(doubt, (one.way for one in (labels, *others)))
-        return self.reading_by(labels)
+            raise several_readings(doubt, (one.way for one in (labels, *others)))
+        return labels
 
     def reading_by(self, lead: Labels) -> Reading:
         chosen = {roles: lead if roles is self.lead else _following(roles, lead) for roles in self.usable}
@@ -76,14 +79,17 @@ class Labelled:
             whole.labels += part.labels
             whole.sides += [side if own is None else own for own in part.sides]
             whole.groups += roles.groups
-        whole.labels = cleaned(whole.labels)
+        lines = [(line, line in table.strays) for table in tables for line in table.lines]
+        real = {label for label, (_, stray) in zip(whole.labels, lines, strict=True) if not stray}
+        whole.labels = cleaned([label * (label in real) for label in whole.labels])  # a total is no class
         if self.lead.split is not None:
             whole.origin += f", and splits from the column {self.lead.table.heading(self.lead.split)}"
         elif set(whole.sides) == {None}:
             whole.sides = _sides_of_folders(whole, self.lead.table.finder.root)
-        lines = (line for table in tables for line in table.lines)
         rows = zip(whole.files, whole.labels, lines, strict=True)
-        whole.notes += unlabelled_note([f"{file} (line {line})" for file, label, line in rows if not label])
+        whole.notes += unlabelled_note(
+            [f"{file} (line {line})" for file, label, (line, _) in rows if not label]
+        )
         whole.notes += _combinations_note(set(whole.labels))
         return _once_each(whole)
 
@@ -131,7 +137,7 @@ def _without_repeats(parts: dict[Roles, Reading]) -> dict[Roles, Reading]:
             shared = labels[first].keys() & labels[second].keys()
             if any(labels[first][file] != labels[second][file] for file in shared):
                 ways = (f"{r.table} as the data: {counted(len(r.table.lines), 'row')}" for r in parts)
-                raise SeveralReadings("Several tables give the same pictures different labels.", ways)
+                raise several_readings("Several tables give the same pictures different labels.", ways)
             if len(shared) == len(labels[second]):
                 del parts[
                     first if len(shared) == len(labels[first]) and second.says_more_than_labels else second

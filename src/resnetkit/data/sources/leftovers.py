@@ -45,7 +45,7 @@ def _pictures(tree: Tree, reading: Reading) -> list[str]:
         pending += [] if whole else reversed(folder.folders)
     parts = [f"{count:,} in {place}" for place, count in places.items() if count]
     total = counted(below[tree.root], "picture")
-    return [f"Left out {total} without a label: {some(parts)}."] * bool(parts)
+    return [f"Left out {total} outside this reading: {some(parts)}."] * bool(parts)
 
 
 def _masks(tree: Tree, reading: Reading) -> list[str]:

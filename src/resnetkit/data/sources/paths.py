@@ -13,7 +13,7 @@ from resnetkit.data.sources.array_files import from_npy
 from resnetkit.data.sources.choosing import choose
 from resnetkit.data.sources.finder import Finder
 from resnetkit.data.sources.labelled import Labelled
-from resnetkit.data.sources.leftovers import leftovers, unnamed_neighbours
+from resnetkit.data.sources.leftovers import PAPERWORK, leftovers, unnamed_neighbours
 from resnetkit.data.sources.listing import TRAIN, Listing, make_listing
 from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
 from resnetkit.data.sources.pixel_tables import from_pixel_tables, holds_pixels
@@ -123,9 +123,11 @@ def _from_files_in(tree: Tree, options: DataOptions, progress: Progress | None) 
         options.refuse(tree.path)
         return from_npy(tree.path, tree.files(".npy"))
     if tree.root.count:
+        others = [file.name for file in tree.files("") if not PAPERWORK.match(file.name)]
+        advice = f"\nCould not read labels from {some(others, 3)}. Save them as a CSV of file and label."
         raise UserError(
             f"Found no labelled pictures in {tree.path}: there are no class folders, and neither a table nor "
-            f"the file names give its {counted(tree.root.count, 'picture')} a class."
+            f"the file names give its {counted(tree.root.count, 'picture')} a class." + advice * bool(others)
         )
     kinds = sorted({file.suffix.lower() for file in tree.files("")} - {""})
     found = f" It has only {some(kinds)} files." * bool(kinds)

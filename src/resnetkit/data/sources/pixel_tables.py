@@ -9,12 +9,14 @@ from typing import Literal
 
 import numpy as np
 
-from resnetkit.data.sources.arrays import from_arrays
+from resnetkit.data.sources.arrays import Parts, from_arrays
 from resnetkit.data.sources.columns import NUMBER, cleaned
-from resnetkit.data.sources.listing import Listing, side_of
+from resnetkit.data.sources.finder import Finder
+from resnetkit.data.sources.labelled import Labelled
+from resnetkit.data.sources.listing import TRAIN, Listing, side_of
 from resnetkit.data.sources.options import DataOptions
-from resnetkit.data.sources.sheets import read_text
-from resnetkit.data.sources.tables import LABEL_HEADINGS, find_column
+from resnetkit.data.sources.sheets import read_sheets, read_text
+from resnetkit.data.sources.tables import LABEL_HEADINGS, Table, find_column
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import some
 
@@ -22,11 +24,12 @@ FEWEST_PIXELS = 64
 
 
 def holds_pixels(path: Path) -> bool:
-    """Whether its second line is a long row of numbers."""
+    """Whether its second line, or a cell of it, is a long row of numbers."""
     if path.suffix.lower() != ".csv":
         return False
     with path.open(encoding="utf-8", errors="replace") as file:
         _, cells = file.readline(2**22), file.readline(2**22).strip().split(",")
+    cells = max(cells, key=len).strip('"').split() if len(cells) < FEWEST_PIXELS else cells
     numbers = sum(NUMBER.fullmatch(cell) is not None for cell in cells)
     return numbers >= max(FEWEST_PIXELS, len(cells) - 1) and not any(
         "." in c and c[-1].isalpha() for c in cells
@@ -36,6 +39,8 @@ def holds_pixels(path: Path) -> bool:
 def from_pixel_tables(name: Path, paths: Sequence[Path], options: DataOptions) -> Listing:
     """One table, or one for each split. A table without labels is left out."""
     options.refuse(name, "label_column")
+    if len(paths) == 1 and (listing := _from_cells(paths[0], options)):
+        return listing
     parts = {path: part for path in paths if (part := _read(path, options))}
     if not parts:
         raise UserError(
@@ -53,6 +58,31 @@ def from_pixel_tables(name: Path, paths: Sequence[Path], options: DataOptions) -
     return replace(
         listing, notes=notes, understood=f"the rows of pixels in {some([path.name for path in parts])}"
     )
+
+
+def _from_cells(path: Path, options: DataOptions) -> Listing | None:
+    """A picture in one cell, with spaces between its grey levels, and a label and a split beside it."""
+    sheet = read_sheets(path)[0][0]
+    lengths = [len(cell.split()) for cell in sheet.sample[-1]]
+    side, column = math.isqrt(max(lengths)), int(np.argmax(lengths))
+    if max(lengths) < FEWEST_PIXELS:
+        return None
+    (_, headings), *rows = sheet.rows()
+    try:
+        columns: list[Sequence[str]] = list(zip(*(cells for _, cells in rows), strict=True))
+        pixels = np.loadtxt(columns[column], np.uint8, ndmin=2).reshape(len(rows), side, side)
+    except ValueError as error:
+        raise UserError(f"{path} needs a square picture of levels from 0 to 255 in each row.") from error
+    table = Table(path, "", headings, [line for line, _ in rows], columns, column, Finder(path.parent))
+    labelled = Labelled([table], options.label_column)
+    labels, sides = np.array(cleaned(labelled.labels().cells)), labelled.lead.sides
+    places = np.array([side or TRAIN for side in sides])
+    parts: Parts = {
+        int(place): (pixels[places == place], labels[places == place]) for place in np.unique(places)
+    }
+    listing = from_arrays(str(path), parts if len(parts) > 1 else {None: (pixels, labels)})
+    numbered = all(map(str.isdecimal, listing.classes))
+    return replace(listing, numbered=numbered, understood=f"the pixels in the column {headings[column]}")
 
 
 def _read(path: Path, options: DataOptions) -> tuple[np.ndarray, np.ndarray] | None:

@@ -23,11 +23,9 @@ class Reading:
     notes: list[str] = field(default_factory=list)
 
 
-class SeveralReadings(UserError):
-    """Evidence cannot choose. Each of `ways` says what to type, and what that gives."""
-
-    def __init__(self, doubt: str, ways: Iterable[str]) -> None:
-        self.doubt, self.ways = doubt, list(ways)
-        more = [f"and {len(self.ways) - MOST_WAYS} more"] * (len(self.ways) > MOST_WAYS)
-        lines = [f"{doubt} Choose one:", *(f"  {way}" for way in [*self.ways[:MOST_WAYS], *more])]
-        super().__init__("\n".join(map(printable, lines)))
+def several_readings(doubt: str, ways: Iterable[str]) -> UserError:
+    """The error for evidence that cannot choose. Each of `ways` says what to type, and what that gives."""
+    listed = list(ways)
+    more = [f"and {len(listed) - MOST_WAYS} more"] * (len(listed) > MOST_WAYS)
+    lines = [f"{doubt} Choose one:", *(f"  {way}" for way in [*listed[:MOST_WAYS], *more])]
+    return UserError("\n".join(map(printable, lines)))

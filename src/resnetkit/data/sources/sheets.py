@@ -70,6 +70,10 @@ def sampled[Item](items: Sequence[Item]) -> list[Item]:
     return [*items[:TOP], *items[TOP :: len(items) // SPREAD + 1]]
 
 
+def holds_numbers(cells: Iterable[str]) -> bool:
+    return all(re.fullmatch(r"-?[\d.]+", cell) for cell in cells)
+
+
 def _kept(rows: Iterable[Row]) -> Iterator[Row]:
     for line, cells in rows:
         is_comment = cells and cells[0].startswith("#") and not any(cells[1:])
@@ -92,8 +96,10 @@ def _spaced(split: Callable[[str], list[str]], text: str) -> Iterator[Row]:
     """A list with spaces between its cells. If the rows differ in length, the last cell has spaces in it."""
     lines = enumerate(map(str.strip, text.split("\n")), 1)
     rows = list(_kept((number, split(line)) for number, line in lines if not line.startswith("# ")))
-    last = min((len(cells) for _, cells in rows if len(cells) > 1), default=1) - 1
-    return ((line, [*cells[:last], " ".join(cells[last:])]) for line, cells in rows)
+    widths = [len(cells) for _, cells in rows if len(cells) > 1]
+    is_numeric = len(widths) > 1 and holds_numbers(rows[-1][1][1:])  # then a header may be shorter
+    last = min(widths[is_numeric:], default=1) - 1
+    return ((line, [*cells[:last], " ".join(cells[last:])][: len(cells)]) for line, cells in rows)
 
 
 def _after_path(line: str) -> list[str]:
@@ -103,14 +109,15 @@ def _after_path(line: str) -> list[str]:
 
 def _json(path: Path, text: str) -> list[Any]:
     """JSON Lines, a list, or an object with one list of records, each file's label or each label's files."""
+    line = ""
     try:
         if path.suffix.lower() != ".json":
-            return [json.loads(line) for line in text.split("\n") if line.strip()]
+            return [json.loads(line := one) for one in text.split("\n") if one.strip()]
         whole = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise UserError(
-            f"{path} is not valid JSON: {getattr(error, 'msg', 'it is nested too deeply')}."
-        ) from error
+        number = text.split("\n").index(line) + 1 if line else getattr(error, "lineno", 1)
+        cause = getattr(error, "msg", "it is too large or too deeply nested")
+        raise UserError(f"Line {number} of {path} is not valid JSON: {cause}.") from error
     if isinstance(whole, dict):
         lists = [
             value

@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise, zip_longest
 from pathlib import Path
 
-from resnetkit.data.sources.finder import Finder, has_suffix
+from resnetkit.data.sources.finder import Finder, has_suffix, key
 from resnetkit.data.sources.folders import NEARLY_ALL, plain_side
 from resnetkit.data.sources.listing import TEST, side_of
 from resnetkit.data.sources.options import Column
-from resnetkit.data.sources.reading import SeveralReadings
-from resnetkit.data.sources.sheets import TEXTS, TOP, Row, Sheet, read_sheets, sampled
+from resnetkit.data.sources.reading import several_readings
+from resnetkit.data.sources.sheets import TEXTS, TOP, Row, Sheet, holds_numbers, read_sheets, sampled
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import some
 
@@ -32,6 +32,10 @@ Names = Callable[[str], object]  # whether a cell names a picture
 
 class NoPictures(UserError):
     """The file is no table of pictures, or cannot be read far enough to tell."""
+
+    def __init__(self, message: str, path: Path | None = None) -> None:
+        super().__init__(message)
+        self.path = path
 
 
 def bare(heading: str) -> str:
@@ -55,6 +59,7 @@ class Table:
     columns: list[Sequence[str]]
     file: int  # the column that names the pictures
     finder: Finder
+    strays: set[int] = field(default_factory=set)  # lines in which `files` found not even a file's name
 
     def __str__(self) -> str:
         return f"{self.path}, sheet {self.title}" if self.title else str(self.path)
@@ -83,6 +88,12 @@ class Table:
         return [self.finder.direct(cell, self.path) for cell in self.columns[self.file]]
 
     @cached_property
+    def _places(self) -> list[Sequence[str]]:
+        """The columns that name each picture's folder."""
+        others = (cells for c, cells in enumerate(self.columns) if c != self.file and not counts_rows(cells))
+        return [cells for cells in others if set(map(key, set(cells))) <= self.finder.folder_names]
+
+    @cached_property
     def side(self) -> int | None:
         """The split that its sheet, its file or a folder above it is named after."""
         folders = self.path.parent.relative_to(self.finder.root).parts
@@ -93,13 +104,17 @@ class Table:
         """A file that is not found keeps its path, and is reported with the unreadable ones."""
         files, folder = [], self.path.parent.name if self.path.parent != self.finder.root else None
         rows = zip_longest(self.lines, self.columns[self.file], self._direct, labels, sides)
-        for line, cell, direct, label, side in rows:
+        for row, (line, cell, direct, label, side) in enumerate(rows):
             if not cell:
                 raise UserError(f"Line {line} of {self} names no file.")
             if self.path.suffix.lower() in TEXTS and "\n" in cell + (label or ""):
                 raise UserError(f"Line {line} of {self} opens a quote that does not close on that line.")
-            hints = () if direct else (folder, side, label, self.path.stem, self.side)
-            matches = [direct] if direct else self.finder.search(cell, hints)
+            hints = (folder, side, label, self.path.stem, self.side)
+            matches = (
+                [direct] if direct else self.finder.search(cell, (*(c[row] for c in self._places), *hints))
+            )
+            if not matches and not has_suffix(cell):
+                self.strays.add(line)
             if len(matches) > 1:
                 raise UserError(
                     f"Line {line} of {self}: {cell!r} could be {some(matches[:2])}. Give its full path."
@@ -113,9 +128,9 @@ def read_tables(path: Path, finder: Finder, file_column: Column | None = None) -
     try:
         sheets = read_sheets(path)
     except UserError as error:
-        raise NoPictures(str(error)) from error
+        raise NoPictures(str(error), path) from error
     except OSError as error:
-        raise NoPictures(f"Cannot read {path}: {error.strerror}.") from error
+        raise NoPictures(f"Cannot read {path}: {error.strerror}.", path) from error
 
     def by_path(cell: str) -> object:
         return has_suffix(cell) and finder.direct(cell, path)
@@ -146,7 +161,8 @@ def read_tables(path: Path, finder: Finder, file_column: Column | None = None) -
         )
         raise NoPictures(
             f"No picture in or below {finder.root} is named in {path}, {seen}. "
-            "Give a folder that holds both the table and its pictures."
+            "Give a folder that holds both the table and its pictures.",
+            path,
         )
     return tables
 
@@ -176,7 +192,7 @@ def _table(
     header = _header(rows, rivals[0], has_suffix if explicit else names)
     body = [row for row in rows if not header or (row[0] > header[0] and row[1] != header[1])]
     width = len(header[1] if header else body[0][1])
-    if header and _lacks_index_heading(header, body):
+    if header and _lacks_first_heading(header, body):
         header, width = (header[0], ["", *header[1]]), width + 1
     for line, cells in body:
         if any(cells[width:]):
@@ -190,10 +206,12 @@ def _table(
     return table
 
 
-def _lacks_index_heading(header: Row, body: list[Row]) -> bool:
-    """R numbers the rows in a first column, and gives that no heading."""
+def _lacks_first_heading(header: Row, body: list[Row]) -> bool:
+    """R gives none to its rows' numbers or names, and nor do long lists of attributes."""
     longer = all(len(cells) == len(header[1]) + 1 for _, cells in body)
-    return longer and counts_rows([cells[0] for _, cells in body])
+    first, *rest = body[0][1]
+    named = has_suffix(first) and holds_numbers(rest) and bare(header[1][0]) not in FILE_HEADINGS
+    return longer and (named or counts_rows([cells[0] for _, cells in body]))
 
 
 def _header(rows: list[Row], column: int, names: Names) -> Row | None:
@@ -243,7 +261,7 @@ def _likeliest(table: Table, rivals: list[int]) -> int:
         ways = (
             f"--file-column {quoted(table.heading(c))}: {table.columns[c][0]}, ..." for c in (first, *others)
         )
-        raise SeveralReadings(f"More than one column of {table} names pictures.", ways)
+        raise several_readings(f"More than one column of {table} names pictures.", ways)
     return first
 
 
