@@ -25,8 +25,9 @@ def test_a_run_keeps_how_its_data_is_read():
     write_photos(Path("set"), names, (8, 8))
     rows = (f"{name},{'ab'[n % 2]},{'xyz'[n % 3]}\n" for n, name in enumerate(names))
     Path("set/all.csv").write_text("file,kind,size\n" + "".join(rows))
+    quick = {"flip": False, "accelerate": False, **TINY}
     with pytest.raises(KeyboardInterrupt):
-        rk.train("set", out="run", label_column="size", flip=False, progress=stop_at(1), **TINY)
+        rk.train("set", out="run", label_column="size", progress=stop_at(1), **quick)
     with pytest.raises(rk.UserError, match="data"):
         rk.resume("run", label_column="kind")
     assert rk.resume("run").classes == ["x", "y", "z"]
@@ -70,6 +71,10 @@ def test_a_line_break_in_a_class_name_is_spelled_out():
     Path("set/labels.jsonl").write_text(
         "".join(f'{{"file": "a/{n}.png", "label": "{"ab"[n % 2]}\\nINJECTED"}}\n' for n in range(4))
     )
-    for line in ("check set", "evaluate model set", "train set --epochs 1 --set widths=4,8,8"):
+    for line in (
+        "check set",
+        "evaluate model set",
+        "train set --no-accelerate --epochs 1 --set widths=4,8,8",
+    ):
         output = CliRunner().invoke(app, line.split(), catch_exceptions=False).output
         assert "a\\nINJECTED" in output and "\nINJECTED" not in output

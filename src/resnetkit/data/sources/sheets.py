@@ -149,7 +149,8 @@ def _workbook(path: Path) -> list[Sheet]:
 
     try:
         with CalamineWorkbook.from_path(path) as book:
-            sheets = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
+            sheet = partial(book.get_sheet_by_name, load_merged_cells=False)
+            sheets = {name: sheet(name).to_python(False) for name in book.sheet_names}
     except CalamineError as error:
         raise UserError(f"Cannot read the workbook {path}: {error}.") from error
     return [_of_values(values, 1, name * (len(sheets) > 1)) for name, values in sheets.items()]
