@@ -1,10 +1,10 @@
-"""Time a float32 training step on the kernels beside stock PyTorch's modes.
+"""Time a training step on the kernels, in float32 and int16, beside stock PyTorch's modes.
 
     python benchmarks/step.py [CASE ...] [--compile] [--rounds N]
 
 Both sides get channels-last inputs, a fused optimiser, the same threads and glibc's allocator told
 to keep freed memory. They take turns, and the table gives medians against the peer's best mode.
-Where the processor multiplies bfloat16, the peer runs in that too, beside our default, float32.
+Where the processor multiplies bfloat16, the peer runs in that too.
 """
 
 import argparse
@@ -28,6 +28,7 @@ CASES = {
     "resnet34": ("resnet34", {}, 224, 32),
     "resnet50": ("resnet50", {}, 224, 32),
 }
+OURS = "float32", "int16"
 
 
 def stock(model, memory_format):
@@ -64,12 +65,12 @@ def measure(case, rounds, compiled, bfloat16):
     """Median seconds a step, by mode."""
     model, images, labels = example(case)
     steps = {
-        "ours": stepper(rk.accelerate(copy.deepcopy(model)), images, labels),
+        **{p: stepper(rk.accelerate(copy.deepcopy(model), precision=p), images, labels) for p in OURS},
         "channels-last": stepper(stock(model, torch.channels_last), images, labels, bfloat16),
         "contiguous": stepper(stock(model, torch.contiguous_format), images.contiguous(), labels, bfloat16),
     }
     if compiled:
-        torch.compiler.reset()
+        torch.compiler.reset()  # before any graph of this case is captured
         steps["compiled"] = stepper(
             torch.compile(stock(model, torch.channels_last)), images, labels, bfloat16
         )
@@ -85,20 +86,16 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     keep_freed_memory()
-    heading("Network", "Side, batch", "Ours, images/s", "PyTorch's best, images/s", "Its mode", "Ratio")
+    columns = "Ours in float32, images/s", "Ours in int16", "PyTorch's best", "Its mode"
+    heading("Network", "Side, batch", *columns, "Ratio, float32", "Ratio, int16")
     for bfloat16 in sorted({False, has_bfloat16(torch.device("cpu"))}):
         for case in args.cases or CASES:
             seconds = measure(case, args.rounds, args.compile, bfloat16)
-            ours, (_, _, side, batch) = seconds.pop("ours"), CASES[case]
+            ours, (_, _, side, batch) = [seconds.pop(precision) for precision in OURS], CASES[case]
             mode = min(seconds, key=seconds.get)
-            rates = f"{batch / ours:,.1f}", f"{batch / seconds[mode]:,.1f}"
-            row(
-                case,
-                f"{side}, {batch}",
-                *rates,
-                mode + ", bfloat16" * bfloat16,
-                f"{seconds[mode] / ours:.2f}x",
-            )
+            rates = (f"{batch / each:,.1f}" for each in (*ours, seconds[mode]))
+            ratios = (f"{seconds[mode] / each:.2f}x" for each in ours)
+            row(case, f"{side}, {batch}", *rates, f"{mode}, {'bfloat16' if bfloat16 else 'float32'}", *ratios)
 
 
 if __name__ == "__main__":

@@ -50,6 +50,7 @@ def test_the_other_vector_width():
         "tests/kernels/test_convolution.py",
         "tests/kernels/test_pooling_and_norm.py",
         "tests/kernels/test_finishing.py",
+        "tests/kernels/test_int16.py",
     )
     assert " passed" in python("-m", "pytest", "-qx", *tests, RESNETKIT_LANES=str(24 - LANES))
 

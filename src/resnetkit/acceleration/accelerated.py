@@ -10,9 +10,13 @@ from torch.autograd import forward_ad
 from resnetkit.acceleration.coverage import Coverage, running
 from resnetkit.acceleration.uncaptured import UncapturedConvolutions
 from resnetkit.kernels.checks import convolution_obstacle
+from resnetkit.kernels.layers import Precision, convolution_in
+from resnetkit.kernels.processor import INT16_GAIN
 from resnetkit.kernels.startup import prepare
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.progress import SILENT, Progress, importing
+
+_NO_GAIN = Coverage(notes=["This processor is no faster in int16, so the kernels multiply in float32."])
 
 
 class Accelerated(nn.Module):
@@ -20,15 +24,18 @@ class Accelerated(nn.Module):
 
     original: nn.Module
     _captures: bool
+    _precision: Precision
     _capture: Any
     _latest: list[Coverage] | None  # the parts of the latest call
 
-    def __init__(self, original: nn.Module, capture: bool = True) -> None:
+    def __init__(self, original: nn.Module, precision: Precision, capture: bool) -> None:
         state = vars(nn.Module())
         del state["training"]
         shared = "_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"
         state |= {name: vars(original)[name] for name in shared}
-        vars(self).update(state, original=original, _captures=capture, _capture=None, _latest=None)
+        vars(self).update(
+            state, original=original, _precision=precision, _captures=capture, _capture=None, _latest=None
+        )
 
     @property
     def training(self) -> bool:
@@ -75,7 +82,7 @@ class Accelerated(nn.Module):
         parts: list[Coverage] = []
         token = running.set(parts)
         try:
-            with UncapturedConvolutions():
+            with UncapturedConvolutions(convolution_in(self._precision)):
                 return model(*args, **kwargs)
         finally:
             running.reset(token)
@@ -86,14 +93,15 @@ class Accelerated(nn.Module):
             with importing(SILENT):
                 from resnetkit.acceleration.capture import Capture
 
-            vars(self)["_capture"] = Capture(self.original)
+            vars(self)["_capture"] = Capture(self.original, self._precision)
         return self._capture
 
     @property
     def coverage(self) -> Coverage:
         """What ran where in the latest call. Before the first, what the convolutions' settings allow."""
         if self._latest is not None:
-            return Coverage.total(self._latest)
+            unused = self._precision == "int16" and INT16_GAIN == 1
+            return Coverage.total([*self._latest, *[_NO_GAIN] * unused])
         if obstacle := _obstacle(self.original):
             return _nothing(obstacle)
         layers = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
@@ -127,17 +135,29 @@ def _obstacle(model: nn.Module) -> str | None:
     return "they compute in float32, and autocast is on" if torch.is_autocast_enabled("cpu") else None
 
 
-def accelerate(model: nn.Module, progress: Progress | None = None, *, capture: bool = True) -> Accelerated:
-    """A faster view of `model`, for training and inference in float32 on the CPU.
+def accelerate(
+    model: nn.Module,
+    progress: Progress | None = None,
+    *,
+    precision: Precision = "float32",
+    capture: bool = True,
+) -> Accelerated:
+    """A faster view of `model`, for training and inference on the CPU.
 
     It shares parameters, buffers and state-dict keys with `model`, so an optimiser or a checkpoint
     of either serves both. What the kernels cannot run stays with PyTorch: see `summary()`.
 
+    With `precision="int16"`, wide convolutions multiply in 16-bit integers where the processor is faster at
+    that, and are then right to about 1e-3. Weights, statistics and sums stay float32.
+
     The first call captures the model's graph, which takes a few seconds. For a model that is called only a
     few times, `capture=False` spares them: its convolutions run on the kernels, but nothing is fused.
     """
+    convolution_in(precision)
     if isinstance(model, Accelerated):
-        return model if model._captures == capture else Accelerated(model.original, capture)
+        if (model._precision, model._captures) == (precision, capture):
+            return model
+        model = model.original
     if all(parameter.is_cpu for parameter in model.parameters()):
         prepare(progress or ConsoleProgress())
-    return Accelerated(model, capture)
+    return Accelerated(model, precision, capture)

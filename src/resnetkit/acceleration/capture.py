@@ -59,7 +59,7 @@ def _call(model: nn.Module, args: tuple, kwargs: dict[str, Any]) -> Any:
 
 
 @lru_cache(_KEPT_ARCHITECTURES)
-def _compiled(architecture: tuple[type, ...]) -> Callable[..., Any]:
+def _compiled(architecture: tuple[type, ...], precision: str) -> Callable[..., Any]:
     """Graphs are kept on a function's code. Each architecture has a copy, which like models share."""
     code = _call.__code__.replace(co_name=f"call_{hash(architecture) % 2**32:x}")
     validating = Distribution._validate_args
@@ -67,6 +67,7 @@ def _compiled(architecture: tuple[type, ...]) -> Callable[..., Any]:
         return torch.compile(  # type: ignore[call-overload]  # Its overloads lack the last two options.
             FunctionType(code, {"__name__": __name__, "__builtins__": __builtins__}),
             backend=backend,
+            options={"precision": precision},
             isolate_recompiles=True,
             recompile_limit=sys.maxsize,
         )
@@ -77,9 +78,9 @@ def _compiled(architecture: tuple[type, ...]) -> Callable[..., Any]:
 class Capture:
     """Calls one model through its graphs, and without them for a while if they never last."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, precision: str) -> None:
         self.model = model
-        self.compiled = _compiled(tuple(map(type, model.modules())))
+        self.compiled = _compiled(tuple(map(type, model.modules())), precision)
         self.captures = 0.0
         self.pause, self.next_pause, self.cause = 0, _FIRST_PAUSE, ""
 

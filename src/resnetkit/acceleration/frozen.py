@@ -10,6 +10,7 @@ from torch import nn
 from resnetkit.acceleration.accelerated import Accelerated, accelerate
 from resnetkit.acceleration.coverage import Coverage
 from resnetkit.kernels.constants import declare_constant
+from resnetkit.kernels.layers import Precision
 from resnetkit.support.progress import Progress
 
 
@@ -19,18 +20,21 @@ class Frozen:
     It is no module, since it has no parameters that anyone may change. Several threads may call it at once.
     """
 
-    def __init__(self, model: nn.Module, progress: Progress | None = None, capture: bool = True) -> None:
+    def __init__(
+        self, model: nn.Module, progress: Progress | None, precision: Precision, capture: bool
+    ) -> None:
         own = _copied(model).eval().requires_grad_(False)
         for tensor in chain(own.parameters(), own.buffers()):
             declare_constant(tensor)
-        self._fast, self._captures = accelerate(own, progress, capture=capture), capture
+        self._fast = accelerate(own, progress, precision=precision, capture=capture)
+        self._options = precision, capture
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with torch.no_grad():
             return self._fast.forward(*args, **kwargs)
 
     def __reduce__(self) -> tuple:
-        return Frozen, (self._fast.original, None, self._captures)
+        return Frozen, (self._fast.original, None, *self._options)
 
     @property
     def coverage(self) -> Coverage:
@@ -47,12 +51,16 @@ def _copied(model: nn.Module) -> nn.Module:
     return copy.deepcopy(model, {id(result): result.detach().clone() for result in results})
 
 
-def freeze(model: nn.Module, progress: Progress | None = None, *, capture: bool = True) -> Frozen:
-    """A snapshot of `model` for inference in float32 on the CPU. Later changes to `model` do not reach it.
+def freeze(
+    model: nn.Module,
+    progress: Progress | None = None,
+    *,
+    precision: Precision = "float32",
+    capture: bool = True,
+) -> Frozen:
+    """A snapshot of `model` for inference on the CPU. Later changes to `model` do not reach it.
 
     Its weights are packed for the kernels once, which pays most for one picture at a time.
-    `capture` is as in `accelerate`.
+    `precision` and `capture` are as in `accelerate`.
     """
-    if isinstance(model, Frozen):
-        return model
-    return Frozen(model.original if isinstance(model, Accelerated) else model, progress, capture)
+    return Frozen(model.original if isinstance(model, Accelerated) else model, progress, precision, capture)

@@ -6,7 +6,7 @@ Otherwise it is exposed where it is made, as the very tensor that the plain mode
 readers get that tensor. So views, writes in place, hooks and outputs need no rules of their own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -30,7 +30,7 @@ from resnetkit.acceleration.operations import (
 from resnetkit.kernels import operators
 from resnetkit.kernels.checks import halves
 from resnetkit.kernels.finishing import FinishedConvolution
-from resnetkit.kernels.layers import Norm
+from resnetkit.kernels.layers import Norm, convolution_in
 from resnetkit.kernels.pending import tensor
 from resnetkit.kernels.startup import prepare
 from resnetkit.support.console import ConsoleProgress
@@ -44,9 +44,11 @@ _NAMES = {
 }
 
 
-def backend(captured: fx.GraphModule, example_inputs: list[Any]) -> Callable[..., Any]:
+def backend(
+    captured: fx.GraphModule, example_inputs: list[Any], options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
     """What `torch.compile(model, backend="resnetkit")` calls with each graph that it captures."""
-    rewriter = Rewriter(captured)
+    rewriter = Rewriter(captured, **options or {})
     forward = rewriter.rewrite()
     coverage = rewriter.coverage
     if coverage.fused:
@@ -66,7 +68,8 @@ def _is_activation(x: Any) -> bool:
 class Rewriter:
     """Copies a graph node by node."""
 
-    def __init__(self, captured: fx.GraphModule) -> None:
+    def __init__(self, captured: fx.GraphModule, precision: str = "float32") -> None:
+        self.precision, self.conv = precision, convolution_in(precision)
         self.captured, self.graph, self.coverage = captured, fx.Graph(), Coverage()
         nodes = list(captured.graph.nodes)
         self.operations = {node: operation_of(node) for node in nodes}
@@ -194,7 +197,7 @@ class Rewriter:
         self.pending.add(last)
 
     def _convolution(self, x: fx.Node, chain: list[fx.Node], shared: bool) -> fx.Node:
-        layer, norm, shortcut = self._layer(self.operations[chain[0]].layer), None, None
+        layer, norm, shortcut = self._layer(self.conv(*self.operations[chain[0]].layer)), None, None
         kinds, training = [], False
         steps = pairwise(chain)
         for before, node in steps:
@@ -251,7 +254,7 @@ class Rewriter:
     def _checkpoint(self, node: fx.Node) -> fx.Node:
         """The captured form is made for a compiler: it ignores the options, and redraws dropout's masks."""
         body: Any = node.args[0]
-        inner = Rewriter(getattr(self.captured, body.target))
+        inner = Rewriter(getattr(self.captured, body.target), self.precision)
         forward = inner.rewrite()
         self.coverage = Coverage.total([self.coverage, inner.coverage])
         options: dict[str, Any] = dict(node.kwargs)

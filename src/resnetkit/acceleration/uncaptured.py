@@ -27,15 +27,15 @@ def _saving_hooks() -> Any:
 class UncapturedConvolutions(TorchFunctionMode):
     """Capture looks through this mode, and graphs run without it."""
 
-    def __init__(self) -> None:
+    def __init__(self, conv: type[Conv]) -> None:
         super().__init__()
-        self.hooks = _saving_hooks()
+        self.conv, self.hooks = conv, _saving_hooks()
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: tuple = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if function is torch.conv2d and args and not torch.compiler.is_compiling():
-            return self._convolve(args[0], Conv(*args[1:], **kwargs or {}))
+            return self._convolve(args[0], self.conv(*args[1:], **kwargs or {}))
         return function(*args, **kwargs or {})
 
     def _convolve(self, x: Tensor, layer: Conv) -> Tensor:

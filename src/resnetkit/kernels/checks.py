@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from resnetkit.kernels.layers import Conv, MaxPool, Norm
+from resnetkit.kernels.layers import Conv, Int16Conv, MaxPool, Norm
 from resnetkit.kernels.pending import Pending, laid_out, readable, usable
 from resnetkit.kernels.planning import Shape
 from resnetkit.kernels.pooling import LARGEST_WINDOW
@@ -91,7 +91,7 @@ def checked_convolution(
         norm, outputs, images * rows.outputs * columns.outputs // pooled_pixels
     ):
         return None
-    shape = Shape(images, inputs, outputs, rows, columns)
+    shape = Shape(images, inputs, outputs, rows, columns, type(layer) is Int16Conv)
     if 2 * inputs <= LANES and columns.kernel > 1 and isinstance(value, Tensor) and not value.requires_grad:
         return _with_columns_as_channels(value, weight, bias, shape)
     if not weight.is_contiguous(memory_format=torch.channels_last):

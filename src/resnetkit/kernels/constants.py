@@ -16,7 +16,7 @@ class Constant(NamedTuple):
 
     def packed_for(self, plan: Plan, weight: Tensor) -> Tensor:
         """`weight` holds this constant's values, perhaps in another shape."""
-        key = plan.filters.winograd, weight.shape, *plan.tables[0].tolist()
+        key = plan.filters.winograd, plan.layout.int16, weight.shape, *plan.tables[0].tolist()
         if key not in self.packed:  # Jobs hold its address, so no thread may replace another's.
             self.packed.setdefault(key, pack_weights(plan, weight))
         return self.packed[key]

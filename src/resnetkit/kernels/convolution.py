@@ -17,6 +17,7 @@ from resnetkit.kernels.matmul import Left, Panel, matmul
 from resnetkit.kernels.memory import new_floats, scratch_memory
 from resnetkit.kernels.planning import Layout, Plan
 from resnetkit.kernels.processor import LANES, PANEL
+from resnetkit.kernels.rounding import round_columns, round_rows
 from resnetkit.kernels.schemes import Axis
 from resnetkit.kernels.simd import floats, integers
 from resnetkit.kernels.streams import add_stream, clear_streams, cut_streams, next_piece
@@ -79,27 +80,56 @@ def _aim_streams(job: Job, block: Block, alone: bool, table: int) -> None:
 @helper
 def _multiply(job: Job, block: Block, part: Part, scratch: int, for_weights: bool, add: bool) -> None:
     """results (+)= windows @ weights, or else: the weights' gradient (+)= windows.T @ partner."""
-    layout, table = job.layout, integers(job.layout.products)
+    layout, table, int16 = job.layout, integers(job.layout.products), job.layout.int16
+    end, column = 6 * layout.product_count, 5 if int16 and not for_weights else 1
+    stride = job.filters.packed_panel if for_weights else layout.weights_panel
     packed = scratch + (layout.gradient if for_weights else layout.packed)
     if job.packed:
-        packed = job.packed + block.channel // PANEL * job.filters.packed_panel
-    for p in range(0, 5 * layout.product_count, 5):
-        windows, depth = scratch + table[p] + part.input, table[p + 3] + part.inputs - layout.reach
-        following = table[p + 6 if p + 5 < 5 * layout.product_count else 1]
-        if job.packed and p + 5 == 5 * layout.product_count and block.tiles == layout.tiles:
-            following += block.channels // PANEL * job.filters.packed_panel
+        packed = job.packed + block.channel // PANEL * stride
+    for p in range(0, end, 6):
+        depth = table[p + 3] + part.inputs - layout.reach
+        windows = Panel(scratch + table[p] + part.input, layout.window_tile)
+        steps = block.tiles if for_weights else depth
+        if int16:
+            given, windows = (
+                windows,
+                Panel(scratch + layout.left, layout.left_pair if for_weights else layout.left_tile),
+            )
+            if for_weights:
+                round_columns(given, windows, steps, depth)
+            else:
+                round_rows(given, windows, block.tiles, steps)
+            steps = (steps + 1) // 2
+        following = table[(p + 6) % end + column]
+        if job.packed and p + 6 == end and block.tiles == layout.tiles:
+            following += block.channels // PANEL * stride
         for panel in range((block.channels + PANEL - 1) // PANEL):
-            at, columns = table[p + 1] + panel * job.filters.packed_panel, block.channels - panel * PANEL
+            at, columns = table[p + column] + panel * stride, block.channels - panel * PANEL
             weights = Panel(packed + at, PANEL)
-            soon = packed + (at + job.filters.packed_panel if columns > PANEL else following)
+            soon = packed + (at + stride if columns > PANEL else following)
             results = Panel(scratch + layout.results + table[p + 2] + panel * PANEL, layout.result_tile)
             ahead = next_piece(scratch + layout.streams)
             if not for_weights:
-                left, adding = Left(windows, layout.window_tile, 1), add or table[p + 4] > 0
-                matmul(left, weights, results, block.tiles, columns, depth, adding, soon, ahead)
+                left, adding = Left(windows.data, windows.row, 1), add or table[p + 4] > 0
+                matmul(left, weights, results, block.tiles, columns, steps, adding, soon, ahead, int16)
             elif depth > 0:
-                left = Left(windows, 1, layout.window_tile)
-                matmul(left, results, weights, depth, columns, block.tiles, add, soon, ahead)
+                if int16:
+                    given, results = results, Panel(scratch + layout.right, PANEL)
+                    round_columns(given, results, block.tiles, PANEL)
+                left = Left(windows.data, 1, windows.row)
+                matmul(left, results, weights, depth, columns, steps, add, soon, ahead, int16)
+
+
+@helper
+def _pack(job: Job, part: Part, packed: int, scratch: int) -> None:
+    """In int16, each product's weights are then rounded, and move up to close the gaps."""
+    layout, table = job.layout, integers(job.layout.roundings)
+    move_filters(job.filters, job.weight, part, packed, scratch + layout.stage, True)
+    for panel in range((part.outputs + PANEL - 1) // PANEL):
+        floats_at, words_at = packed + panel * job.filters.packed_panel, packed + panel * layout.weights_panel
+        for n in range(0, 3 * layout.rounding_count, 3):
+            given, made = Panel(floats_at + table[n], PANEL), Panel(words_at + table[n + 1], PANEL)
+            round_columns(given, made, table[n + 2], PANEL)
 
 
 @helper
@@ -128,7 +158,7 @@ def _apply_weights(job: Job, block: Block, scratch: int, first: bool) -> None:
     for i in range(0, job.filters.inputs, layout.reach):
         part = _part(job, block, i)
         if first and job.weight:
-            move_filters(job.filters, job.weight, part, scratch + layout.packed, scratch + layout.stage, True)
+            _pack(job, part, scratch + layout.packed, scratch)
         _multiply(job, block, part, scratch, False, i > 0)
 
 
@@ -143,8 +173,7 @@ def convolution_kernel(jobs: Any, share: int) -> None:
     layout, filters = job.layout, job.filters
     scratch = job.scratch + share * layout.scratch
     if job.weight and job.packed:
-        whole = Part(0, filters.inputs, 0, filters.outputs)
-        move_filters(filters, job.weight, whole, job.packed, scratch + layout.stage, True)
+        _pack(job, Part(0, filters.inputs, 0, filters.outputs), job.packed, scratch)
         return
     group, split = divmod(share, layout.splits)
     first_tile, end_tile = portion(layout.tiles, layout.groups, group)
@@ -183,11 +212,13 @@ def _job(plan: Plan, source: Source, partner: Source, sink: Sink, *weights: int)
 
 def pack_weights(plan: Plan, weight: torch.Tensor) -> torch.Tensor:
     """All the weights in panels, for plans that are `prepacked` and have this one's scheme."""
-    packed = new_floats(-(-plan.filters.outputs // PANEL) * plan.filters.packed_panel)
+    panels = -(-plan.filters.outputs // PANEL)
+    packed = new_floats(panels * plan.filters.packed_panel)
     convolution_kernel(
         _job(plan, NO_SOURCE, NO_SOURCE, Sink(0, 0, 0, 0), address(weight), address(packed), 0, 0)
     )
-    return packed
+    used = packed[: panels * plan.layout.weights_panel]
+    return packed if len(used) == len(packed) else new_floats(len(used)).copy_(used)
 
 
 def prepare_convolution(

@@ -3,11 +3,13 @@
 Calling one of these runs PyTorch's own operator, which takes whatever the kernels do not.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from resnetkit.support.errors import unknown
 
 
 class Conv(NamedTuple):
@@ -20,6 +22,22 @@ class Conv(NamedTuple):
 
     def __call__(self, x: Tensor) -> Tensor:
         return torch.conv2d(x, *self)
+
+
+class Int16Conv(Conv):
+    """A convolution that may multiply in int16, where that is faster."""
+
+    __slots__ = ()
+
+
+Precision = Literal["float32", "int16"]
+
+
+def convolution_in(precision: str) -> type[Conv]:
+    kinds = {"float32": Conv, "int16": Int16Conv}
+    if precision not in kinds:
+        raise unknown("precision", precision, kinds)
+    return kinds[precision]
 
 
 class Norm(NamedTuple):

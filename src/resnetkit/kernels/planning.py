@@ -1,13 +1,14 @@
 """Chooses a convolution's scheme, its block sizes and each thread's share, from its shape alone."""
 
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
 import torch
 
 from resnetkit.kernels.filters import STAGE_TAP, Filters
 from resnetkit.kernels.launch import address
-from resnetkit.kernels.processor import CACHE, LANES, LINE, PANEL, ROWS, RUN, round_up
+from resnetkit.kernels.processor import CACHE, INT16_GAIN, LANES, LINE, PANEL, ROWS, RUN, round_up
 from resnetkit.kernels.schemes import Axis, Extent, Scheme, schemes
 from resnetkit.kernels.streams import TABLE_FLOATS
 from resnetkit.kernels.winograd import TILE, WINDOW
@@ -23,6 +24,10 @@ FEWEST_TILES = 4 * ROWS
 WORTH_A_THREAD = 20_000
 # Cycles for a core to fetch one vector from memory.
 STREAMING = 6
+# Cycles to round one vector to int16.
+ROUNDING = 3.0
+# In int16 the scheme shows in the answers, so a forward pass takes the one that is best for this batch.
+USUAL_BATCH = 16
 
 
 class Shape(NamedTuple):
@@ -31,6 +36,7 @@ class Shape(NamedTuple):
     outputs: int
     rows: Extent
     columns: Extent
+    int16: bool = False  # whether it may multiply in int16
 
 
 class Layout(NamedTuple):
@@ -57,8 +63,17 @@ class Layout(NamedTuple):
     strip: int
     streams: int
     scratch: int
-    products: int  # int64 [product_count, 5]: offsets of window, weights and result; depth; whether to add
-    product_count: int
+    int16: int
+    weights_panel: int  # from one panel of weights to the next, once they are ready to multiply
+    left: int  # In int16, a product's windows are rounded to here,
+    left_tile: int  # with this stride from tile to tile,
+    left_pair: int  # or for the weights' gradient, from one pair of tiles to the next,
+    right: int  # and a panel of the partner to here.
+    # int64 [product_count, 6]: offsets of window, weights and result; depth; whether to add; rounded weights
+    products: int = 0
+    product_count: int = 0
+    roundings: int = 0  # int64 [rounding_count, 3]: offsets of weights and of rounded weights; depth
+    rounding_count: int = 0
 
 
 class Plan(NamedTuple):
@@ -67,7 +82,7 @@ class Plan(NamedTuple):
     filters: Filters
     layout: Layout
     multiplications: int  # for each tile and pair of channels
-    tables: tuple[torch.Tensor, ...]  # the taps' offsets and the products, kept alive for the addresses above
+    tables: tuple[torch.Tensor, ...]  # kept alive for the addresses above; the taps' offsets come first
     prepacked: bool  # whether the weights are packed beforehand, all of them
 
     @property
@@ -78,6 +93,7 @@ class Plan(NamedTuple):
 class _Option(NamedTuple):
     cycles: float
     scheme: Scheme
+    int16: bool
     groups: int
     splits: int
     block: int
@@ -91,13 +107,23 @@ def plan(
 ) -> Plan:
     """`strides` are the weights'. Going `backward`, the kernel's inputs are the layer's outputs."""
     inputs, outputs = (shape.outputs, shape.inputs) if backward else (shape.inputs, shape.outputs)
-    options = [
-        _option(scheme, shape.images, inputs, round_up(outputs), groups, splits, backward, prepacked)
-        for scheme in schemes(shape.rows, shape.columns, backward)
-        for splits in range(1, min(threads, -(-outputs // PANEL)) + 1)
-        for groups in {1, min(threads // splits, shape.images * scheme.rows.tiles * scheme.columns.tiles)}
-    ]
-    best = min(options, key=lambda option: option.cycles)
+    kinds = False, *[True] * (shape.int16 and INT16_GAIN > 1)
+    ways = list(product(schemes(shape.rows, shape.columns, backward), kinds))
+
+    def cheapest(images: int, threads: int) -> _Option:
+        options = [
+            _option(scheme, int16, images, inputs, round_up(outputs), groups, splits, backward, prepacked)
+            for scheme, int16 in ways
+            for splits in range(1, min(threads, -(-outputs // PANEL)) + 1)
+            for groups in {1, min(threads // splits, images * scheme.rows.tiles * scheme.columns.tiles)}
+            if not int16 or inputs >= LANES  # A shorter vector leaves no room for its scale.
+        ]
+        return min(options, key=lambda option: option.cycles)
+
+    if len(kinds) > 1 and not backward:
+        usual = cheapest(USUAL_BATCH, 1)
+        ways = [(usual.scheme, usual.int16)]
+    best = cheapest(shape.images, threads)
     scheme = best.scheme
 
     offsets = _table([row * strides[2] + column * strides[3] for row, column in scheme.taps])
@@ -114,15 +140,27 @@ def plan(
         _spread(scheme.packed_taps * packed_tap),
     )
     layout = _layout(best, shape.images, filters)
-    products = _table(_products(scheme, filters, layout))
-    layout = layout._replace(products=address(products), product_count=len(products))
-    return Plan(
-        scheme.rows, scheme.columns, filters, layout, len(scheme.links), (offsets, products), prepacked
+    products, roundings, words = _products(scheme, filters, layout), [], 0
+    if best.int16:
+        rounded = {}
+        for weights, depth in sorted({(each[1], each[3]) for each in products if each[3]}):
+            roundings.append([weights, words, depth])
+            rounded[weights], words = words, words + ((depth + 1) // 2 + 1) * PANEL
+        products = [[*each[:5], rounded[each[1]] if each[3] else 0] for each in products]
+        layout = layout._replace(weights_panel=_spread(words))
+    tables = offsets, _table(products), _table(roundings)
+    layout = layout._replace(
+        products=address(tables[1]),
+        product_count=len(products),
+        roundings=address(tables[2]),
+        rounding_count=len(roundings),
     )
+    return Plan(scheme.rows, scheme.columns, filters, layout, len(scheme.links), tables, prepacked)
 
 
 def _option(
     scheme: Scheme,
+    int16: bool,
     images: int,
     inputs: int,
     outputs: int,
@@ -139,30 +177,41 @@ def _option(
     # With few tiles, all windows are transformed once and the weights pass by a few panels at a time.
     # With many, the weights stay packed and the tiles pass by in blocks.
     stationary = tiles * window <= WINDOWS_LIMIT and 2 * tiles < width
+    stationary &= not (int16 and backward) or tiles <= _deepest(scheme, int16)
     widest = PACKED_LIMIT // weights
-    span = _even_part(
-        width, min(widest, max(CACHE // 4 // weights, 4 * PANEL)) if stationary else widest, PANEL
-    )
+    narrowest = (8 if int16 else 4) * PANEL  # In int16, the windows are rounded again for each span.
+    if stationary:
+        widest = min(widest, max(CACHE // 4 // weights, narrowest))
+    span = _even_part(width, widest, PANEL)
     reach = inputs
-    if stationary and not prepacked and tiles <= FEWEST_TILES and weights * span > CACHE // 4:
+    if stationary and not (prepacked or int16) and tiles <= FEWEST_TILES and weights * span > CACHE // 4:
         # Packing is most of the work, so each part is used before it leaves the cache.
         span = _even_part(width, (4 if backward else 1) * PANEL, PANEL)
         reach = min(_even_part(inputs, min(CACHE // 4 // (scheme.packed_taps * span), DEPTH), LINE), inputs)
     # A block gets a small part of the cache: the weights and the maps that stream by need the rest.
     fitting = CACHE // 8 // (window + scheme.places_out * span)
     fewest = FEWEST_TILES * (2 if weights * span > 2 * CACHE else 1)
+    if int16 and backward:  # The tiles are the depth of the weights' gradient, and a step takes two.
+        fewest = (2 if scheme.winograd else 4) * FEWEST_TILES
+        fitting = min(fitting, _deepest(scheme, int16))
     block = tiles if stationary else _even_part(tiles, max(fitting, fewest), ROWS)
 
     moving = 3.0 if scheme.winograd else 2.0  # cycles to read or write one vector of a tile
     reading = tiles * window * (1 if stationary else -(-width // span))
     writing = tiles * scheme.places_out * width
     multiplying = max(tiles, 4) * len(scheme.links) * (inputs + 4) * width / 2
-    packing = (3 * len(scheme.taps) + 2 * scheme.packed_taps * scheme.winograd) * inputs * width
+    packing: float = (3 * len(scheme.taps) + 2 * scheme.packed_taps * scheme.winograd) * inputs * width
+    if int16:
+        depth = len(scheme.links) * inputs
+        products = len(scheme.links) if scheme.winograd else scheme.places_out
+        rounding = ROUNDING * tiles * (depth + 2 * LANES * products) * -(-width // span)
+        multiplying = max(tiles, 4) * (depth + 16 * products) * width / 2 / INT16_GAIN + rounding
+        packing += ROUNDING * weights * width
     if prepacked:  # They come from memory while the multipliers work.
-        packing = max(STREAMING * weights * width - int(multiplying), 0)
+        packing = max(STREAMING * weights * width / (1 + int16) - multiplying, 0)
     cycles = (moving * (reading + writing) + multiplying + packing) / LANES
     return _Option(
-        cycles + WORTH_A_THREAD * (groups * splits > 1), scheme, groups, splits, block, span, reach
+        cycles + WORTH_A_THREAD * (groups * splits > 1), scheme, int16, groups, splits, block, span, reach
     )
 
 
@@ -187,7 +236,11 @@ def _layout(option: _Option, images: int, filters: Filters) -> Layout:
     gradient = packed + packed_size * (block * option.groups < tiles)
     stage = gradient + packed_size
     strip = stage + 9 * STAGE_TAP * scheme.winograd
-    streams = strip + WINDOW * strip_row * scheme.winograd
+    left = strip + WINDOW * strip_row * scheme.winograd
+    deepest, pairs = min(len(scheme.links) * filters.inputs, DEPTH), (block + 1) // 2 + 1
+    left_tile, left_pair = _spread(deepest // 2 + LANES + 1), _spread(round_up(deepest, PANEL))
+    right = left + max(block * left_tile, pairs * left_pair) * option.int16
+    streams = right + pairs * PANEL * option.int16
     return Layout(
         tiles,
         option.groups,
@@ -210,21 +263,31 @@ def _layout(option: _Option, images: int, filters: Filters) -> Layout:
         strip=strip,
         streams=streams,
         scratch=streams + round_up(TABLE_FLOATS, LINE),
-        products=0,
-        product_count=0,
+        int16=option.int16,
+        weights_panel=filters.packed_panel,
+        left=left,
+        left_tile=left_tile,
+        left_pair=left_pair,
+        right=right,
     )
 
 
 def _products(scheme: Scheme, filters: Filters, layout: Layout) -> list[list[int]]:
-    """The links as matrix products: joined where they lie side by side, then cut to `DEPTH`."""
+    """The links as matrix products: joined where they lie side by side, then cut where they are too deep."""
     joined: list[list[int]] = []
+    may_join = not (layout.int16 and layout.cleared)  # Products that share a tap must share its scales.
     for link in scheme.links:
         window, weights = link.seen * layout.window_place, link.tap * filters.packed_tap
-        if joined and joined[-1][:3] == [
-            window - joined[-1][3],
-            weights - joined[-1][3] * PANEL,
-            link.result,
-        ]:
+        if (
+            may_join
+            and joined
+            and joined[-1][:3]
+            == [
+                window - joined[-1][3],
+                weights - joined[-1][3] * PANEL,
+                link.result,
+            ]
+        ):
             joined[-1][3] += layout.reach
         else:
             joined.append([window, weights, link.result, layout.reach])
@@ -232,13 +295,18 @@ def _products(scheme: Scheme, filters: Filters, layout: Layout) -> list[list[int
     products: list[list[int]] = []
     unwritten = set(range(scheme.places_out))
     for window, weights, result, depth in joined:
-        step = _even_part(depth, DEPTH, 1)
+        step = _even_part(depth, _deepest(scheme, layout.int16), 1)
         for k in range(0, depth, step):
             offsets = [window + k, weights + k * PANEL, result * layout.result_place]
-            products.append([*offsets, min(step, depth - k), result not in unwritten])
+            products.append([*offsets, min(step, depth - k), result not in unwritten, 0])
             unwritten.discard(result)
     # A product of no depth writes the zeros of pixels that a stride skips.
-    return products + [[0, 0, result * layout.result_place, 0, False] for result in unwritten]
+    return products + [[0, 0, result * layout.result_place, 0, False, 0] for result in unwritten]
+
+
+def _deepest(scheme: Scheme, int16: int) -> int:
+    """A longer vector is rounded more coarsely, and Winograd's last transform magnifies that."""
+    return DEPTH // 2 if int16 and scheme.winograd else DEPTH
 
 
 def _even_part(size: int, limit: int, multiple: int) -> int:

@@ -8,6 +8,8 @@ while `loop`, `when` and `cases` become loops and branches in the machine code.
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from llvmlite import ir
@@ -15,12 +17,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from resnetkit.kernels.processor import LANES
+from resnetkit.kernels.processor import FEATURES, LANES
 
 INTEGER, INDEX, FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
 VECTOR = ir.VectorType(FLOAT, LANES)
 DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 BYTES = ir.VectorType(ir.IntType(8), LANES)
+WORDS, HALVES = ir.VectorType(INDEX, LANES), ir.VectorType(ir.IntType(16), 2 * LANES)
 QUAD = 4  # Every processor shuffles fastest within groups of four floats.
 
 # Numba compiles under one global lock, so one builder is current at a time.
@@ -57,6 +60,7 @@ class Value:
     __add__ = __radd__ = _arithmetic("add")
     __mul__ = __rmul__ = _arithmetic("mul")
     __sub__, __rsub__ = _arithmetic("sub"), _arithmetic("sub", swapped=True)
+    __truediv__ = _arithmetic("div")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     __rshift__ = _arithmetic("ashr")
     equals = _comparison("==")
@@ -81,15 +85,66 @@ def select(condition: Value, chosen: Value, otherwise: Any) -> Value:
 
 def masked(vector: Value, condition: Value) -> Value:
     """The vector where a condition on integers holds, else zeros, without a branch."""
-    bits = ir.VectorType(INDEX, LANES)
     mask = _splat(builder.bitcast(builder.sext(condition.ir, INDEX), FLOAT))
-    kept = builder.and_(builder.bitcast(vector.ir, bits), builder.bitcast(mask.ir, bits))
+    kept = builder.and_(builder.bitcast(vector.ir, WORDS), builder.bitcast(mask.ir, WORDS))
     return Value(builder.bitcast(kept, VECTOR))
 
 
 def multiply_add(a: Value, b: Value, c: Value) -> Value:
     """a * b + c, rounded the same way wherever it stands."""
     return Value(_call(f"llvm.fmuladd.v{LANES}f32", VECTOR, a.ir, b.ir, c.ir))
+
+
+def square_root(vector: Value) -> Value:
+    return Value(_call(f"llvm.sqrt.v{LANES}f32", VECTOR, vector.ir))
+
+
+def quad_sums(vectors: Sequence[Value]) -> Value:
+    """The sums over all lanes of four vectors, side by side in every quad."""
+    first, second, third, fourth = map(Value, _transpose_quads([vector.ir for vector in vectors]))
+    sums = (first + second) + (third + fourth)
+    for apart in (QUAD << bit for bit in range((LANES // QUAD).bit_length() - 1)):
+        sums += Value(_shuffle(sums.ir, sums.ir, [lane ^ apart for lane in range(LANES)]))
+    return sums
+
+
+def from_quads(vector: Value) -> list[Value]:
+    """Each of the four numbers that every quad holds, in all lanes."""
+    picks = ([lane - lane % QUAD + n for lane in range(LANES)] for n in range(QUAD))
+    return [Value(_shuffle(vector.ir, vector.ir, each)) for each in picks]
+
+
+def any_lane(*conditions: Value) -> Value:
+    bits = builder.bitcast(reduce(or_, conditions).ir, ir.IntType(LANES))
+    return Value(builder.icmp_unsigned("!=", bits, bits.type(0)))
+
+
+def first_lanes(vector: Value, count: Value) -> Value:
+    """The vector with zeros from lane `count` on."""
+    return select(Value(VECTOR([float(lane) for lane in range(LANES)])) < as_floats(count), vector, 0.0)
+
+
+def low_halves(first: Value, second: Value, interleaved: bool) -> Value:
+    """The low 16 bits of each lane of two vectors, in turns or one vector after the other."""
+    picks = range(0, 4 * LANES, 2)
+    order = [pick for pair in zip(picks[:LANES], picks[LANES:], strict=True) for pick in pair]
+    low, high = (builder.bitcast(each.ir, HALVES) for each in (first, second))
+    return Value(builder.bitcast(_shuffle(low, high, order if interleaved else picks), VECTOR))
+
+
+def multiply_add_pairs(a: Value, b: Value, c: Value) -> Value:
+    """For each lane, the int32 in c plus the two products of the int16 pairs in a and b. x86-64 only."""
+    wide = LANES == 16 and "avx512bw" in FEATURES
+    name, lanes = ("llvm.x86.avx512.pmaddw.d.512", 16) if wide else ("llvm.x86.avx2.pmadd.wd", 8)
+    factors, parts = [builder.bitcast(each.ir, HALVES) for each in (a, b)], []
+    for start in range(0, 2 * LANES, 2 * lanes):
+        pieces = (_shuffle(each, each, range(start, start + 2 * lanes)) for each in factors)
+        parts.append(_call(name, ir.VectorType(INDEX, lanes), *pieces))
+    return Value(builder.add(c.ir, _shuffle(parts[0], parts[-1], range(LANES))))
+
+
+def from_words(vector: Value) -> Value:
+    return Value(builder.sitofp(vector.ir, VECTOR))
 
 
 def widen(vector: Value) -> Value:
