@@ -91,3 +91,32 @@ def test_its_packed_weights_go_with_it(model):
     del frozen
     gc.collect()
     assert len(constants) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("resnet-quick", {}),
+        ("resnet8", {"stochastic_depth": 0.5}),
+        ("plain8", {}),
+        ("preact11", {}),
+        ("resnet50d", {"layers": (1, 1), "widths": (8, 16), "head_bypass": True, "head_width": 8}),
+        ("resnext50-32x4d", {"layers": (1, 1), "widths": (16, 32), "groups": 8}),
+    ],
+)
+def test_one_recording_of_our_networks_serves_every_shape(name, options):
+    torch.manual_seed(0)
+    model = randomised(rk.create(name, **options))
+    frozen = rk.freeze(model)
+    for shape in (1, 3, 16, 16), (5, 3, 37, 24), (2, 3, 9, 9):
+        x = torch.randn(shape)
+        assert error(frozen(x), exactly(model, x)) < TOLERANCE
+    assert frozen._recorded and frozen._fast._capture is None
+
+
+def test_a_network_with_code_of_the_users_is_captured(model):
+    model.layer1.register_forward_hook(lambda _, __, out: out * len(out))
+    frozen = rk.freeze(model)
+    for x in torch.randn(2, 3, 8, 8), torch.randn(3, 3, 8, 8):
+        assert error(frozen(x), exactly(model, x)) < TOLERANCE
+    assert not frozen.coverage.unfused

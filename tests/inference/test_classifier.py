@@ -13,7 +13,8 @@ from PIL import Image
 from torch import nn
 
 import resnetkit as rk
-from resnetkit.inference import Views, activation_maps, model_file
+from resnetkit.inference import Views, activation_maps, model_file, scoring
+from resnetkit.kernels.convolution import convolution_kernel
 from resnetkit.support.tensor_files import write_tensors
 from tests.inference.toys import CLASSES, squares
 
@@ -156,6 +157,23 @@ def test_a_classic_network_that_flattens_with_view(classifier):
 def test_much_work_moves_to_the_kernels_and_gives_the_same_answers(classifier):
     copy, pictures = replace(classifier, network=rk.accelerate(classifier.network)), squares(1100, 8)[0]
     assert copy.network is classifier.network
+    launches = convolution_kernel.launches
     few, many = copy.predict(pictures[:9]), copy.predict(pictures)
-    assert "convolution (9)" in copy.scorer.body.summary()
+    assert convolution_kernel.launches > launches
     assert [a.probability for a in many[:9]] == pytest.approx([a.probability for a in few], abs=1e-4)
+
+
+def test_a_loaded_classifier_keeps_a_snapshot_until_its_network_is_asked_for(
+    classifier, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(scoring, "WORTH_ACCELERATING", 0)
+    classifier.save(tmp_path / "model.safetensors")
+    loaded, pictures = rk.load(tmp_path / "model.safetensors", device="cpu"), squares(6, 8)[0]
+    expected = [answer.probability for answer in classifier.predict(pictures)]
+    assert [loaded.predict(each)[0].probability for each in pictures] == pytest.approx(expected, abs=1e-4)
+    assert loaded.scorer.snapshot.coverage.fused["convolution"] == 9
+    monkeypatch.setattr(scoring, "WORTH_FREEZING", 0)
+    head = loaded.network.fc
+    for label in 0, 1:
+        head.bias.data[label] = 1000 * (label + 1)
+        assert {answer.label for answer in loaded.predict(pictures)} == {loaded.classes[label]}

@@ -278,3 +278,16 @@ def test_a_long_run_is_captured_and_resumes_to_the_same_bits(data, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         rk.train(data, out="run", progress=stop_at(4), **TINY)
     assert same_model(rk.resume("run", progress=Listener()), whole)
+
+
+def test_int16_resumes_to_the_same_bits_and_only_on_the_kernels(data):
+    options = TINY | {"widths": (16, 96, 96), "precision": "int16"}
+    whole = rk.train(data, progress=Listener(), **options)
+    assert whole.accuracy > 0.9
+    for name in "run", "other":
+        with pytest.raises(KeyboardInterrupt):
+            rk.train(data, out=name, progress=stop_at(4), **options)
+    assert same_model(rk.resume("run", progress=Listener()), whole)
+    assert 'precision = "float32"' in (rk.resume("other", accelerate=False).run / "config.toml").read_text()
+    with pytest.raises(rk.UserError, match="Only the CPU kernels"):
+        rk.train(data, accelerate=False, progress=Listener(), **options)

@@ -11,12 +11,9 @@ from resnetkit.acceleration.coverage import Coverage, running
 from resnetkit.acceleration.uncaptured import UncapturedConvolutions
 from resnetkit.kernels.checks import convolution_obstacle
 from resnetkit.kernels.layers import Precision, convolution_in
-from resnetkit.kernels.processor import INT16_GAIN
 from resnetkit.kernels.startup import prepare
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.progress import SILENT, Progress, importing
-
-_NO_GAIN = Coverage(notes=["This processor is no faster in int16, so the kernels multiply in float32."])
 
 
 class Accelerated(nn.Module):
@@ -73,11 +70,10 @@ class Accelerated(nn.Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return self.original(*args, **kwargs)
-        if obstacle := _obstacle(self.original):
+        if obstacle := obstacle_for(self.original):
             vars(self)["_latest"] = [_nothing(obstacle)]
             return self.original(*args, **kwargs)
-        # The front end does not notice a change of the hooks that are registered for all modules.
-        captures = self._captures and not nn.modules.module._has_any_global_hook()
+        captures = self._captures and not has_global_hooks()
         model = self._captured() if captures else self.original
         parts: list[Coverage] = []
         token = running.set(parts)
@@ -100,9 +96,8 @@ class Accelerated(nn.Module):
     def coverage(self) -> Coverage:
         """What ran where in the latest call. Before the first, what the convolutions' settings allow."""
         if self._latest is not None:
-            unused = self._precision == "int16" and INT16_GAIN == 1
-            return Coverage.total([*self._latest, *[_NO_GAIN] * unused])
-        if obstacle := _obstacle(self.original):
+            return Coverage.total(self._latest)
+        if obstacle := obstacle_for(self.original):
             return _nothing(obstacle)
         layers = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
         layers += [self.original] if isinstance(self.original, nn.Conv2d) else []
@@ -122,7 +117,12 @@ def _nothing(obstacle: str) -> Coverage:
     return Coverage(left=Counter(["everything"]), notes=[f"The kernels are not used, because {obstacle}."])
 
 
-def _obstacle(model: nn.Module) -> str | None:
+def has_global_hooks() -> bool:
+    """Whether hooks are registered for all modules. No graph would notice a change in those."""
+    return bool(nn.modules.module._has_any_global_hook())
+
+
+def obstacle_for(model: nn.Module) -> str | None:
     """Why a call must go to the original model, if it must."""
     transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
     if transformed or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():

@@ -1,16 +1,20 @@
 """`freeze(model)`: a snapshot of a model, for inference."""
 
 import copy
+from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from resnetkit.acceleration.accelerated import Accelerated, accelerate
+from resnetkit.acceleration.accelerated import Accelerated, accelerate, has_global_hooks, obstacle_for
 from resnetkit.acceleration.coverage import Coverage
+from resnetkit.acceleration.recording import is_recordable, record
+from resnetkit.acceleration.rewriting import Rewriter
 from resnetkit.kernels.constants import declare_constant
 from resnetkit.kernels.layers import Precision
+from resnetkit.kernels.pending import readable
 from resnetkit.support.progress import Progress
 
 
@@ -28,26 +32,44 @@ class Frozen:
             declare_constant(tensor)
         self._fast = accelerate(own, progress, precision=precision, capture=capture)
         self._options = precision, capture
+        self._records = capture and is_recordable(own)
+        self._graphs: dict[bool, tuple[Callable[[Tensor], Any], Coverage]] = {}  # by the input's layout
+        self._recorded: Coverage | None = None  # if the latest call ran one of them
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with torch.no_grad():
+            if len(args) == 1 and not kwargs and self._takes_recording(args[0]):
+                forward, self._recorded = self._graph(args[0])
+                return forward(args[0])
+            self._recorded = None
             return self._fast.forward(*args, **kwargs)
+
+    def _takes_recording(self, x: Any) -> bool:
+        if not self._records or torch.compiler.is_compiling() or has_global_hooks():
+            return False
+        return readable(x) and x.dim() == 4 and x.numel() > 0 and not obstacle_for(self._fast.original)
+
+    def _graph(self, x: Tensor) -> tuple[Callable[[Tensor], Any], Coverage]:
+        if (key := x.is_contiguous()) not in self._graphs:
+            rewriter = Rewriter(record(self._fast.original, x[:1].detach().clone()), self._options[0])
+            self._graphs[key] = rewriter.rewrite(), rewriter.coverage
+        return self._graphs[key]
 
     def __reduce__(self) -> tuple:
         return Frozen, (self._fast.original, None, *self._options)
 
     @property
     def coverage(self) -> Coverage:
-        return self._fast.coverage
+        return self._recorded or self._fast.coverage
 
     def summary(self) -> str:
-        return self._fast.summary()
+        return str(self.coverage)
 
 
 def _copied(model: nn.Module) -> nn.Module:
     """Pruning and feature hooks leave results of a forward pass on a module, which `deepcopy` refuses."""
     values = (value for module in model.modules() for value in vars(module).values())
-    results = [value for value in values if isinstance(value, torch.Tensor) and not value.is_leaf]
+    results = [value for value in values if isinstance(value, Tensor) and not value.is_leaf]
     return copy.deepcopy(model, {id(result): result.detach().clone() for result in results})
 
 
@@ -61,6 +83,6 @@ def freeze(
     """A snapshot of `model` for inference on the CPU. Later changes to `model` do not reach it.
 
     Its weights are packed for the kernels once, which pays most for one picture at a time.
-    `precision` and `capture` are as in `accelerate`.
+    `precision` and `capture` are as in `accelerate`, but our own networks need no capture and start at once.
     """
     return Frozen(model.original if isinstance(model, Accelerated) else model, progress, precision, capture)

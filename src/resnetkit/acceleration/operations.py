@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
-from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.nn import functional
 
 from resnetkit.acceleration.layouts import strides_of
@@ -53,9 +52,13 @@ def example(node: Any) -> Any:
     return node.meta.get("example_value") if isinstance(node, fx.Node) else None
 
 
+def _hint(size: int | torch.SymInt) -> int:
+    return int(size.node.hint or 0) if isinstance(size, torch.SymInt) else size
+
+
 def shape_of(node: Any) -> tuple[int, ...]:
     """The sizes in this call. They may guide a choice, but later calls can have others."""
-    return tuple(map(optimization_hint, example(node).shape))
+    return tuple(map(_hint, example(node).shape))
 
 
 def layout_of(node: Any) -> torch.memory_format | None:
@@ -65,7 +68,7 @@ def layout_of(node: Any) -> torch.memory_format | None:
         return None
     if x.layout is not torch.strided:
         return None
-    shape, strides = shape_of(node), tuple(map(optimization_hint, x.stride()))
+    shape, strides = shape_of(node), tuple(map(_hint, x.stride()))
     layouts = torch.contiguous_format, torch.channels_last
     return next((layout for layout in layouts if strides == strides_of(shape, layout)), None)
 

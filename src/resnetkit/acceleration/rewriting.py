@@ -32,6 +32,7 @@ from resnetkit.kernels.checks import halves
 from resnetkit.kernels.finishing import FinishedConvolution
 from resnetkit.kernels.layers import Norm, convolution_in
 from resnetkit.kernels.pending import tensor
+from resnetkit.kernels.processor import INT16_GAIN
 from resnetkit.kernels.startup import prepare
 from resnetkit.support.console import ConsoleProgress
 
@@ -71,6 +72,8 @@ class Rewriter:
     def __init__(self, captured: fx.GraphModule, precision: str = "float32") -> None:
         self.precision, self.conv = precision, convolution_in(precision)
         self.captured, self.graph, self.coverage = captured, fx.Graph(), Coverage()
+        if precision == "int16" and INT16_GAIN == 1:
+            self.coverage.notes.append("This processor is no faster in int16, so the kernels use float32.")
         nodes = list(captured.graph.nodes)
         self.operations = {node: operation_of(node) for node in nodes}
         # Work is put off only within a stretch of nodes that write nothing and change no mode. A node that
@@ -119,6 +122,9 @@ class Rewriter:
                 self.values[node] = self._call(layouts.exposed, self.values[node], layout_of(node))
                 self.internal.remove(node)
                 self.pending.discard(node)
+        for node in self.graph.find_nodes(op="get_attr"):
+            if not node.users:
+                self.graph.erase_node(node)
         return fx.GraphModule(self.captured, self.graph).forward
 
     def _may_read(self, user: fx.Node, node: fx.Node) -> bool:
@@ -215,10 +221,19 @@ class Rewriter:
             return self._call(operators.pooled_convolution, x, layer, norm, shared)
         if training or example(chain[-1]).requires_grad:
             return self._call(operators.convolution, x, layer, norm, shared)
-        return self._call(FinishedConvolution(Kind.RELU in kinds).apply, x, layer, norm, shortcut, shared)
+        fixed = all(each is None or each.op == "get_attr" for each in (layer, norm))
+        return self._call(
+            FinishedConvolution(Kind.RELU in kinds, fixed).apply, x, layer, norm, shortcut, shared
+        )
 
     def _layer(self, layer: Any) -> fx.Node:
-        return self._call(type(layer), *fx.map_arg(tuple(layer), self._tensor))
+        """A layer's arguments as one value. Where all are attributes of the graph, it is one too."""
+        if not all(each.op == "get_attr" for each in layer if isinstance(each, fx.Node)):
+            return self._call(type(layer), *fx.map_arg(tuple(layer), self._tensor))
+        name = f"layer{len(self.graph.nodes)}"
+        values = fx.map_arg(tuple(layer), lambda each: getattr(self.captured, str(each.target)))  # type: ignore
+        setattr(self.captured, name, type(layer)(*values))
+        return self.graph.create_node("get_attr", name)
 
     def _copy(self, node: fx.Node) -> None:
         if not is_harmless(node) and node not in self.functional:
@@ -231,7 +246,7 @@ class Rewriter:
             admitting = on_internal and not in_place and each not in self.internal
             return self._input(each, node) if admitting else self._tensor(each)
 
-        if node.target is torch.ops.higher_order.tag_activation_checkpoint:
+        if name_of(node) == "tag_activation_checkpoint":
             self.values[node] = self._checkpoint(node)
             return
         if node in self.functional and on_internal:

@@ -62,7 +62,7 @@ def train(
     device: Device = None,
     precision: Annotated[
         str | None,
-        typer.Option(metavar="P", help="float32, bfloat16 or float16. By default mixed on CUDA only."),
+        typer.Option(metavar="P", help="float32, int16 (on the CPU kernels), bfloat16 or float16."),
     ] = None,
     accelerate: Annotated[
         bool | None,

@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -51,6 +51,14 @@ class Classifier:
     def __post_init__(self) -> None:
         if type(self.network).__module__.startswith("resnetkit.acceleration"):  # importing that takes a while
             object.__setattr__(self, "network", self.network.original)
+
+    if not TYPE_CHECKING:  # or any misspelt attribute would pass
+
+        def __getattribute__(self, name: str) -> Any:
+            """A loaded classifier predicts with a snapshot, until someone asks for its network."""
+            if name == "network" and "scorer" in vars(self):
+                self.scorer.share_network()
+            return super().__getattribute__(name)
 
     @cached_property
     def scorer(self) -> Scorer:

@@ -175,10 +175,10 @@ def score_split(
     """The scores of the pictures, a batch at a time."""
     scorer = classifier.scorer
     pictures = split.pictures(classifier.preprocessing, progress)
-    scorer.expect(len(split), progress)
+    score = scorer.expect(len(split), progress)
     with progress.task(description, len(split), "images") as advance:
         for start in range(0, len(split), scorer.batch_size):
-            scores = scorer.score(pictures[start : start + scorer.batch_size])
+            scores = score(pictures[start : start + scorer.batch_size])
             advance(len(scores.logits))
             yield scores
 

@@ -57,6 +57,7 @@ def load(
         raise no_model(source)
     if device is not None:
         classifier.network.to(device)
+    classifier.scorer.is_private = model is None
     return classifier
 
 

@@ -85,12 +85,12 @@ def score_sources(scorer: Scorer, sources: Sequence[Any], progress: Progress = S
         return [path_of(source) for source in batch], list(ahead(read, batch, threads))
 
     threads = thread_quota() if len(sources) > 1 else 0
-    scorer.expect(len(sources), progress)
+    score = scorer.expect(len(sources), progress)
     overlapped = threads > 0 and device_of(scorer.network).type != "cpu"
     for paths, results in ahead(read_batch, range(0, len(sources), scorer.batch_size), int(overlapped)):
         pictures = [result for result in results if not isinstance(result, str)]
         errors = [result if isinstance(result, str) else None for result in results]
-        yield Batch(paths, errors, scorer.score(np.stack(pictures)) if pictures else None)
+        yield Batch(paths, errors, score(np.stack(pictures)) if pictures else None)
 
 
 def predictions(batch: Batch, judge: Judge, classes: Sequence[str], top: int) -> Iterator[Prediction]:

@@ -2,8 +2,9 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,9 @@ BATCH_PIXELS = 32 * 224 * 224
 MAX_BATCH = 256
 GPU_BATCHES = 4  # times as large: enough to fill a GPU, and about half a gigabyte of maps
 WORTH_ACCELERATING = 24 * 224 * 224  # pixels; for fewer, importing Numba takes longer than it saves
+WORTH_FREEZING = 100 * 224 * 224  # pixels in one job, for a snapshot that serves only that job
+
+type Body = Callable[[Tensor], tuple[Tensor, ...]]
 
 # One batch at a time: each takes every core anyway, and a network's modes and hooks are shared state.
 _TURN = threading.RLock()
@@ -81,6 +85,8 @@ class Scorer(nn.Module):
         self.body = _Parts(network) if isinstance(network, Network) and self.ours else network
         self.may_accelerate = True
         self.pixels_so_far = 0
+        self.is_private = False  # whether nobody else has the network
+        self.snapshot: Body | None = None
 
     @property
     def batch_size(self) -> int:
@@ -88,31 +94,47 @@ class Scorer(nn.Module):
         times = GPU_BATCHES if device_of(self.network).type == "cuda" else 1
         return max(min(BATCH_PIXELS // (height * width), MAX_BATCH) * times // self.views.count, 1)
 
-    def expect(self, count: int, progress: Progress = SILENT) -> None:
-        """Get ready for `count` more pictures: move to the fast kernels once that is worth loading them."""
+    def expect(self, count: int, progress: Progress = SILENT) -> Callable[[np.ndarray], Scores]:
+        """`score` for a job of `count` pictures, on the fast kernels once those are worth loading."""
+        pixels = count * self.views.count * math.prod(self.preprocessing.size)
         with _TURN:
-            self.pixels_so_far += count * self.views.count * math.prod(self.preprocessing.size)
+            self.pixels_so_far += pixels
             worth_it = self.pixels_so_far >= WORTH_ACCELERATING and device_of(self.network).type == "cpu"
-            if worth_it and self.may_accelerate:
+            if self.snapshot is None and worth_it and self.may_accelerate:
                 with importing(progress, "Numba"):
-                    from resnetkit.acceleration import accelerate
+                    from resnetkit.acceleration import accelerate, freeze, is_recordable
 
+                parts = _Parts(self.network) if isinstance(self.network, Network) and self.ours else None
+                if parts and (self.is_private or pixels >= WORTH_FREEZING) and is_recordable(parts):
+                    snapshot = freeze(parts, progress)
+                    self.snapshot = snapshot if self.is_private else None
+                    return partial(self.score, snapshot=snapshot)
                 # Someone else's module gets a new hook in each call, which would need a new graph.
                 capture = self.ours and worth_capturing(self.pixels_so_far)
                 self.body = accelerate(self.body, progress, capture=capture)
+            return partial(self.score, snapshot=self.snapshot)
 
-    def forward(self, pictures: Tensor) -> Scores:
+    def share_network(self) -> None:
+        """Others may change the network from now on, so no snapshot of it may outlast a job."""
+        with _TURN:
+            self.is_private, self.snapshot = False, None
+
+    def forward(self, pictures: Tensor, snapshot: Body | None = None) -> Scores:
         views = self.views.of(self.preprocessing.normalise(pictures))
-        outputs = self._run(torch.cat(views) if len(views) > 1 else views[0])
+        outputs = (snapshot or self._run)(torch.cat(views) if len(views) > 1 else views[0])
         logits, *vectors = (output.unflatten(0, (len(views), -1)) for output in outputs)
         embeddings, *stages = (vector[0] for vector in vectors)
         return Scores(logits.mean(0), logits[0], embeddings, describe(stages or [embeddings]))
 
-    def score(self, pictures: np.ndarray) -> Scores:
+    def score(self, pictures: np.ndarray, snapshot: Body | None = None) -> Scores:
         """`forward` in evaluation mode and float32, on the network's device, with results on the CPU."""
-        device = device_of(self.network)
-        with evaluating(self), torch.no_grad(), torch.autocast(device.type, enabled=False):
-            return Scores(*(part.cpu() for part in self(torch.tensor(pictures, device=device))))
+        device = torch.device("cpu") if snapshot else device_of(self.network)
+        with (
+            _TURN if snapshot else evaluating(self),
+            torch.no_grad(),
+            torch.autocast(device.type, enabled=False),
+        ):
+            return Scores(*(part.cpu() for part in self(torch.tensor(pictures, device=device), snapshot)))
 
     def _run(self, images: Tensor) -> tuple[Tensor, ...]:
         """The logits and then the embedding, with any further vectors that describe the pictures."""

@@ -24,7 +24,8 @@ _VARYING = [convolution_kernel.place(path) for path in ("source.data", "sink.ext
 class _Call(NamedTuple):
     """A call's launches, and all that they take for granted."""
 
-    assumptions: tuple
+    shapes: tuple
+    settings: list | None  # None if they cannot change
     fitting: Launch | None  # None if the coefficients are made of constants
     convolving: Launch
     plan: Plan
@@ -47,12 +48,15 @@ def _identity(x: Tensor) -> Any:
     return constant.number if constant else (x.data_ptr(), x.shape, x.stride(), x.dtype)
 
 
-def _assumptions(value: Any, layer: Conv, norm: Norm | None, shortcut: Any) -> tuple | None:
-    """What a call's jobs depend on. None unless its maps come straight from the kernels."""
+def _shapes(value: Any, shortcut: Any) -> tuple | None:
+    """What a call's jobs depend on besides its layers, if its maps come straight from the kernels."""
     if not _untouched(value) or not (shortcut is None or _untouched(shortcut)):
         return None
-    settings = [_identity(each) if isinstance(each, Tensor) else each for each in (*layer, *(norm or ()))]
-    return value.shape, shortcut and shortcut.shape, settings, torch.get_num_threads()
+    return value.shape, shortcut and shortcut.shape, torch.get_num_threads()
+
+
+def _settings(layer: Conv, norm: Norm | None) -> list:
+    return [_identity(each) if isinstance(each, Tensor) else each for each in (*layer, *(norm or ()))]
 
 
 class FinishedConvolution:
@@ -63,8 +67,9 @@ class FinishedConvolution:
     hold only addresses: the parameters' values are read anew each time, unless they are constants.
     """
 
-    def __init__(self, activated: bool) -> None:
-        self.activated = activated
+    def __init__(self, activated: bool, fixed: bool = False) -> None:
+        """Set `fixed` if every call will have the same layer and norm."""
+        self.activated, self.fixed = activated, fixed
         self.last: _Call | None = None
 
     def apply(self, value: Any, layer: Conv, norm: Norm | None, shortcut: Any, keep: bool) -> Any:
@@ -79,7 +84,9 @@ class FinishedConvolution:
 
     def _again(self, value: Any, layer: Conv, norm: Norm | None, shortcut: Any) -> Pending | None:
         last = self.last
-        if last is None or _assumptions(value, layer, norm, shortcut) != last.assumptions:
+        if last is None or _shapes(value, shortcut) != last.shapes:
+            return None
+        if last.settings and _settings(layer, norm) != last.settings:
             return None
         out = new_map(*last.shape)
         memory = value.raw, shortcut and shortcut.raw, out, scratch_memory(last.plan.scratch)
@@ -93,7 +100,7 @@ class FinishedConvolution:
         if (checked := checked_convolution(value, layer, norm)) is None:
             return None
         x, weight, bias, shape = checked
-        assumed = _assumptions(value, layer, norm, shortcut)
+        shapes = _shapes(value, shortcut)
         out = new_output(shape)
         result = Pending(out, shape.outputs)
         if shortcut is not None and (residual is None or residual.shape != result.shape):
@@ -111,8 +118,9 @@ class FinishedConvolution:
         convolving = prepare_convolution(forward, given.source(), weight, sink)
         fitting.run()
         convolving.run()
-        if assumed is not None and lasting:
+        if shapes is not None and lasting:
             folded = all(id(each) in constants for each in (bias, *(norm or ())) if isinstance(each, Tensor))
-            refitting = None if folded else fitting
-            self.last = _Call(assumed, refitting, convolving, forward, coefficients, out.shape, shape.outputs)
+            settings = None if self.fixed and constant and folded else _settings(layer, norm)
+            launches = None if folded else fitting, convolving
+            self.last = _Call(shapes, settings, *launches, forward, coefficients, out.shape, shape.outputs)
         return result

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from torch import nn
 
-from resnetkit.acceleration import accelerate
+from resnetkit.acceleration import freeze, is_recordable
 from resnetkit.studies.sample import Origin, Sample, Subject
 from resnetkit.studies.settings import LesionSettings
 from resnetkit.studies.surgery import delete_blocks, keeps_shape, reorder_blocks, swappable
@@ -96,7 +96,7 @@ def study_lesion(
 
 def _scorer(batch: Sample, advance: Advance, progress: Progress) -> Callable[[nn.Module], float]:
     def error(network: nn.Module) -> float:
-        found = batch.error(accelerate(network, progress, capture=False))
+        found = batch.error(network, freeze(network, progress, capture=is_recordable(network)))
         advance(1, f"error {found:.1%}")
         return found
 

@@ -1,5 +1,6 @@
 """The pictures that a study works on, and a trained network to try them on."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -70,11 +71,11 @@ class Sample:
         return images.to(device), torch.tensor(self.labels, device=device)
 
     @torch.no_grad()
-    def error(self, module: nn.Module) -> float:
+    def error(self, module: nn.Module, snapshot: Callable[[Tensor], Tensor] | None = None) -> float:
         """The share of wrong answers of `module`, which is put in evaluation mode."""
         size = max(BATCH_PIXELS // int(np.prod(self.origin.size)), 1)
         batches = in_order(self.pictures, self.preprocessing, size, device_of(module.eval()))
-        answers = torch.cat([module(images).argmax(1) for images in batches])
+        answers = torch.cat([(snapshot or module)(images).argmax(1) for images in batches])
         return float((answers.cpu().numpy() != self.labels).mean())
 
 

@@ -9,7 +9,7 @@ import torch
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
 
-Precision = Literal["float32", "bfloat16", "float16"]
+Precision = Literal["float32", "int16", "bfloat16", "float16"]
 LEAST_FREE_BYTES = 10**9  # cuDNN, cuBLAS and the smallest job's maps take about as much
 
 
@@ -73,7 +73,7 @@ def default_precision(device: torch.device) -> Precision:
 
 
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
-    mixed = precision != "float32"
+    mixed = precision in ("bfloat16", "float16")
     return torch.autocast(device.type, getattr(torch, precision) if mixed else None, enabled=mixed)
 
 

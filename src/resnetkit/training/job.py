@@ -68,7 +68,11 @@ class Job:
 
     @property
     def on_kernels(self) -> bool:
-        return self.settings.accelerate and self.device.type == "cpu" and self.settings.precision == "float32"
+        return (
+            self.settings.accelerate
+            and self.device.type == "cpu"
+            and self.settings.precision in ("float32", "int16")
+        )
 
     @property
     def static(self) -> bool:
@@ -113,7 +117,8 @@ class Job:
         with importing(self.progress, "Numba"):
             from resnetkit.acceleration import accelerate
 
-        fast = accelerate(module, self.progress, capture=self.captures(epochs))
+        precision: Any = "int16" if self.settings.precision == "int16" else "float32"
+        fast = accelerate(module, self.progress, precision=precision, capture=self.captures(epochs))
         coverage = fast.coverage
         path = "fast kernels" if coverage.fused else "stock PyTorch operators"
         self.note(f"Path: {path} on {self.hardware}.")

@@ -90,6 +90,8 @@ def plan(
 
     chosen: Typed = {"precision": "float32" if method.published else default_precision(device)}
     chosen |= pick(typed, RunSettings)
+    if chosen["precision"] == "int16" and not (device.type == "cpu" and chosen.get("accelerate", True)):
+        raise UserError("Only the CPU kernels multiply in int16. Use --precision float32 without them.")
     chosen["device"] = str(device) if ":" in wanted else device.type
     return Job(
         source=typed.get("data"),
