@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from resnetkit.kernels import functions, operators
 from resnetkit.kernels.convolution import convolution_kernel
+from resnetkit.kernels.finishing import FinishedConvolution
 from resnetkit.kernels.pending import tensor
 from resnetkit.kernels.schemes import Extent
 from tests.kernels.recording import rewritten
@@ -38,6 +39,12 @@ class Decisions(TorchFunctionMode):
                 self.gates.append(tensor(copy.copy(result)) > 0)
             return result
 
+        def finished(layer, *args, original=FinishedConvolution.apply):
+            gates, result = len(self.gates), original(layer, *args)
+            if layer.activated and len(self.gates) == gates:
+                self.gates.append(tensor(copy.copy(result)) > 0)
+            return result
+
         def pool(extents, full, pooled, choices, *args, original=functions.pool):
             original(extents, full, pooled, choices, *args)
             if extents[0].kernel * extents[1].kernel > 1:
@@ -54,7 +61,11 @@ class Decisions(TorchFunctionMode):
                 self.choices.append((extents, maps[-1].long()))
 
         maps, spies = [], {"pool": pool, "new_map": new_map, "convolve": convolve}
-        with mock.patch.object(operators, "relu", relu), mock.patch.multiple(functions, **spies):
+        with (
+            mock.patch.object(operators, "relu", relu),
+            mock.patch.multiple(functions, **spies),
+            mock.patch.object(FinishedConvolution, "apply", finished),
+        ):
             return on_kernels(model, x)(x)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):

@@ -125,10 +125,9 @@ def over_config(typed: Typed, path: Path, progress: Progress = SILENT) -> Typed:
 def laid_over(stored: Typed, typed: Typed) -> Typed:
     """`typed` over a run's settings. A GPU's or the kernels' own precision does not follow it elsewhere."""
     before, after = (str(settings.get("device", "")).partition(":")[0] for settings in (stored, typed))
-    moves = after not in ("", before) or (
-        typed.get("accelerate") is False and stored.get("precision") == "int16"
-    )
-    if moves and stored.get("precision") in (("bfloat16", "float16") if before == "cuda" else ("int16",)):
+    moves, precision = after not in ("", before), stored.get("precision")
+    leaves_gpu = before == "cuda" and moves and precision != "float32"
+    if leaves_gpu or (precision == "int16" and (moves or typed.get("accelerate") is False)):
         stored = {key: value for key, value in stored.items() if key != "precision"}
     for one, other in permutations(CLASSES_FROM):
         if any(map(typed.get, one)):
