@@ -99,13 +99,16 @@ def switches():
 )
 def test_switches_are_put_back_when_the_last_of_overlapping_blocks_ends(gpu, request, owner, name, value):
     gpu()
-    request.addfinalizer(partial(setattr, owner, name, getattr(owner, name)))
+    original = getattr(owner, name)
+    request.addfinalizer(partial(setattr, owner, name, original))
     setattr(owner, name, value)
     before, first, second = switches(), exactly(GPU), exactly(GPU)
     first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
     assert switches() == ("ieee", "ieee", "ieee", True, False) and not cudnn.allow_tf32
     second.__exit__(None, None, None)
     assert switches() == before and getattr(owner, name) == value
+    setattr(owner, name, original)
+    assert cudnn.allow_tf32  # Export reads this, which fails if it disagrees with the newer switches.
 
 
 def test_every_command_keeps_its_tensors_on_one_device():

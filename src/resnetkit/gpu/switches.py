@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch.backends import cuda, cudnn
@@ -13,7 +13,6 @@ _EXACT = (
     (cudnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
     (cudnn.rnn, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
     (cuda.matmul, "fp32_precision", "ieee"),
-    (cudnn, "allow_tf32", False),  # the older name, which PyTorch refuses to read if the two disagree
     (cudnn, "deterministic", True),
     (cudnn, "benchmark", False),
 )
@@ -46,16 +45,20 @@ def exactly(device: torch.device) -> Iterator[None]:
 
 
 def _set_exact() -> None:
-    for owner, name, _ in _EXACT:
-        with suppress(RuntimeError):
-            _restoring.callback(_put, owner, name, getattr(owner, name))
-    for owner, name, value in reversed(_EXACT):  # the older name first, since it sets the newer ones too
+    for owner, name, value in _EXACT:
+        _restoring.callback(_put, owner, name, getattr(owner, name))
         _put(owner, name, value)
+    # TF32 also has an older switch. PyTorch refuses to read it if it disagrees, as it does now if it is on.
+    try:
+        _ = cudnn.allow_tf32
+    except RuntimeError:
+        _restoring.callback(setattr, cudnn, "allow_tf32", True)
+        cudnn.allow_tf32 = False  # which resets the newer switches
+        for switch in _EXACT:
+            _put(*switch)
 
 
 def _put(owner: object, name: str, value: object) -> None:
     """A switch that already reads right is left alone, so that it still follows those above it."""
-    with suppress(RuntimeError):
-        if getattr(owner, name) == value:
-            return
-    setattr(owner, name, value)
+    if getattr(owner, name) != value:
+        setattr(owner, name, value)
