@@ -62,7 +62,7 @@ def test_a_score_says_when_the_originals_are_not_there_to_compare_with(run, gone
     new = write_photos(Path("new"), ["a/1.png", "b/2.png"], SIZE, first_seed=100)
     heard = Listener()
     rk.evaluate(run.model, new, progress=heard)
-    assert heard.notes == []
+    assert all(note.startswith("Read ") for note in heard.notes)
     Path(gone).rename("elsewhere")
     rk.evaluate(run.model, new, progress=heard)
-    assert f"Could not find {missing} training pictures" in heard.notes[0]
+    assert f"Could not find {missing} training pictures" in heard.notes[-1]
