@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 
 TWO_THREADS_AND_A_FORK = """
 from concurrent.futures import ThreadPoolExecutor
-import torch, resnetkit as rk
+import os, torch, resnetkit as rk
 
 torch.set_num_threads(2)
 model = rk.create("resnet20").eval().requires_grad_(False)
@@ -20,7 +20,8 @@ expected = model(x)
 with ThreadPoolExecutor(2) as pool:
     for result in pool.map(fast, [x] * 12):
         torch.testing.assert_close(result, expected, rtol=1e-3, atol=1e-3)
-for batch in torch.utils.data.DataLoader(x, 16, num_workers=1, multiprocessing_context="fork"):
+start = "fork" if hasattr(os, "fork") else "spawn"
+for batch in torch.utils.data.DataLoader(x, 16, num_workers=1, multiprocessing_context=start):
     torch.testing.assert_close(fast(batch), expected, rtol=1e-3, atol=1e-3)
 print("done")
 """
