@@ -7,6 +7,7 @@ What follows the system's name goes to pytest. The first call installs that syst
 """
 
 import argparse
+import fcntl
 import os
 import re
 import shlex
@@ -37,6 +38,19 @@ class System:
 
     def run(self, arguments: list[str]) -> int:
         raise NotImplementedError
+
+    def make_ready(self) -> None:
+        """Install afresh if the project's needs have changed. A second call waits for the first."""
+        self.home.mkdir(parents=True, exist_ok=True)
+        stamp, wanted = self.home / "installed", "\n".join([PYTHON, *requirements().values()])
+        with (self.home / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not stamp.exists() or stamp.read_text() != wanted:
+                print(f"Installing in {self.home}, which takes some minutes.", file=sys.stderr, flush=True)
+                stamp.unlink(missing_ok=True)
+                shutil.rmtree(self.python, ignore_errors=True)
+                self.set_up()
+                stamp.write_text(wanted)
 
     def create_python(self, *more: str) -> None:
         place = "--root-prefix", self.home / "conda", "--prefix", self.python
@@ -164,14 +178,7 @@ def main() -> int:
     system = SYSTEMS[given.system](given.folder.resolve() / f"resnetkit-{given.system}")
     if missing := [tool for tool in ("micromamba", *system.tools) if not shutil.which(tool)]:
         sys.exit(f"Install {' and '.join(missing)} first. docs/architecture.md names the packages.")
-    stamp, wanted = system.home / "installed", "\n".join([PYTHON, *requirements().values()])
-    if not stamp.exists() or stamp.read_text() != wanted:
-        print(f"Installing in {system.home}, which takes some minutes.", file=sys.stderr, flush=True)
-        stamp.unlink(missing_ok=True)
-        shutil.rmtree(system.python, ignore_errors=True)
-        system.home.mkdir(parents=True, exist_ok=True)
-        system.set_up()
-        stamp.write_text(wanted)
+    system.make_ready()
     return system.run(["-m", "pytest", *given.options])
 
 
