@@ -125,6 +125,11 @@ class Arm(System):
     conda_platform = "linux-aarch64"
     wheel_platforms = ("manylinux2014_aarch64", *(f"manylinux_2_{minor}_aarch64" for minor in range(17, 35)))
     processor = "neoverse-n1"
+    description = (
+        "Features\t: fp asimd aes pmull sha1 sha2 crc32 atomics fphp asimdhp asimdrdm asimddp\n"
+        "CPU implementer\t: 0x41\nCPU architecture: 8\nCPU variant\t: 0x4\nCPU part\t: 0xd0c\n"
+        "CPU revision\t: 1\n"
+    )
 
     @property
     def packages(self) -> Path:
@@ -134,20 +139,27 @@ class Arm(System):
     def launcher(self) -> Path:
         return self.python / "bin" / "python-in-qemu"
 
+    @property
+    def sysroot(self) -> Path:
+        """QEMU looks here first for every file that a program opens."""
+        return self.python / "aarch64-conda-linux-gnu" / "sysroot"
+
     def set_up(self) -> None:
         self.create_python("sysroot_linux-aarch64", "libstdcxx")
         self.install(*requirements().values())
         self.install("--no-deps", ROOT)
         # As argument 0, the launcher becomes `sys.executable`, so child processes are emulated too.
-        qemu = ["qemu-aarch64", "-cpu", self.processor, "-0", self.launcher]
-        qemu += ["-L", self.python / "aarch64-conda-linux-gnu" / "sysroot"]
+        qemu = ["qemu-aarch64", "-cpu", self.processor, "-0", self.launcher, "-L", self.sysroot]
         qemu += ["-E", f"LD_LIBRARY_PATH={self.python / 'lib'}", self.python / "bin" / f"python{PYTHON}"]
         self.launcher.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, qemu))} "$@"\n')
         self.launcher.chmod(0o755)
 
     def run(self, arguments: list[str]) -> int:
-        environment = self.environment() | {"NUMBA_CPU_NAME": self.processor}  # /proc/cpuinfo is the host's
-        return subprocess.call([self.launcher, *arguments], env=environment)
+        # The host's /proc/cpuinfo would crash PyTorch, and hide the processor from Numba.
+        cores = [f"processor\t: {core}\n{self.description}\n" for core in range(os.cpu_count())]
+        (self.sysroot / "proc").mkdir(exist_ok=True)
+        (self.sysroot / "proc" / "cpuinfo").write_text("".join(cores))
+        return subprocess.call([self.launcher, *arguments], env=self.environment())
 
 
 SYSTEMS = {"windows": Windows, "arm": Arm}
