@@ -4,6 +4,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
+from PIL import Image
 
 import resnetkit as rk
 from resnetkit.api.explain import _file_name
@@ -80,3 +82,11 @@ def test_maps_of_files_with_one_name_each_get_a_name_at_once():
     names = [_file_name(name, taken) for name in ["a-3.jpg", *["x/a.jpg", "y/A.png"] * 500]]
     assert names[:4] == ["a-3.map.png", "a.map.png", "A-2.map.png", "a-4.map.png"]
     assert len({name.lower() for name in names}) == len(names) and taken.looks < 3 * len(names)
+
+
+@pytest.mark.parametrize("fit", ["stretch", "crop"])
+def test_a_picture_of_one_row_gets_a_map(fit):
+    torch.save(rk.create("resnet8").state_dict(), "in.pth")
+    model = rk.import_checkpoint("in.pth", "model.safetensors", fit=fit).path
+    result = rk.explain(model, [Image.new("RGB", size) for size in ((9000, 1), (1, 9000))], "maps")
+    assert [min(Image.open(picture.file).size) for picture in result.pictures] == [1, 1]

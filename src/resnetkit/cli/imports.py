@@ -52,6 +52,6 @@ def import_checkpoint(
     count = counted(len(classifier.classes), "class", "classes")
     print_line(f"Wrote {out}: {name}, {parameters:,} parameters, {count}, uncalibrated.")
     if result.assumptions:
-        print_line("Assumed, since the file does not say:")
+        print_line("Understood or assumed:")
     for assumption in result.assumptions:
         print_line(f"  {assumption}")

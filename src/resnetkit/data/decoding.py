@@ -61,6 +61,8 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")  # damaged tags
 
 _SIDEWAYS = {UPRIGHT[orientation] for orientation in (5, 6, 7, 8)}
+_TOO_LARGE = f"it is past the limit of {MAX_PIXELS // 10**6} megapixels"
+_FILES = (str, bytes, os.PathLike, bytearray, memoryview)
 _END_OF_JPEG = b"\xff\xd9"
 _JPEG_NOISE = b"".join(b"\x5a" * 64 + bytes([0xFF, restart]) for restart in range(0xD0, 0xD8))
 _one_at_a_time = threading.Lock()
@@ -138,15 +140,14 @@ def plain_numbers(source: Any, check: bool = False) -> Bands | None:
 @contextmanager
 def _opened(source: Any) -> Iterator[Image.Image | Raster]:
     """`source`, which may not be loaded yet. Whatever fails inside becomes `Unreadable`."""
-    too_large = f"it is past the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
-        is_file = isinstance(source, str | os.PathLike | bytes | bytearray | memoryview)
+        is_file = isinstance(source, _FILES)
         with _stream(source) if is_file else nullcontext() as stream:
             opened = _identify(stream, source) if stream else _from_object(source)
             if isinstance(opened, Image.Image) and opened.mode in DEEP_MODES:
                 opened = _as_raster(opened)
             if is_file and math.prod(opened.size) > MAX_PIXELS:
-                raise Unreadable(too_large, source)
+                raise Unreadable(_TOO_LARGE, source)
             if is_file and isinstance(opened, Raster) and opened.nbytes > MAX_BYTES:
                 raise Unreadable(f"its values are past the limit of {MAX_BYTES // 10**9} GB", source)
             if max(opened.size) > MAX_LENGTH:
@@ -155,7 +156,7 @@ def _opened(source: Any) -> Iterator[Image.Image | Raster]:
     except UserError, MemoryError:
         raise
     except Image.DecompressionBombError as error:
-        raise Unreadable(too_large, source) from error
+        raise Unreadable(_TOO_LARGE, source) from error
     except Exception as error:  # the libraries raise many types for damaged data
         raise Unreadable(_cause(error, source), source) from error
 

@@ -41,9 +41,9 @@ def overlay(picture: Image.Image, heat: ArrayLike, box: Box | None = None) -> Im
 
 def shrunk(picture: Image.Image, side: int) -> Image.Image:
     """A copy that fits a square of `side` pixels."""
-    copy = picture.copy()
-    copy.thumbnail((side, side))
-    return copy
+    scale = min(side / max(picture.size), 1)
+    width, height = (max(round(length * scale), 1) for length in picture.size)  # `thumbnail` can give 0
+    return picture.resize((width, height), reducing_gap=2)
 
 
 def picture_uri(picture: Image.Image, side: int = 256, lossless: bool = False) -> str:

@@ -220,6 +220,15 @@ def test_a_training_scripts_things_are_passed_over_and_named(imported):
     assert_same(imported(content, skip="state_dict.model"), average.eval())
 
 
+def test_the_option_that_is_printed_gives_the_other_network(imported):
+    first, second = (settled(named(features=body(), head=linear(FEATURES, 5))) for _ in range(2))
+    content = {"other": second.state_dict(), "state_dict": first.state_dict(), "extra": torch.ones(2)}
+    result = imported(content)
+    assert_same(result, first)
+    assert "(--set skip=state_dict)" in result.assumptions[0]
+    assert_same(imported(content, skip="state_dict,extra"), second)
+
+
 def test_parts_that_are_saved_apart_or_twice(imported):
     backbone, head = resnet(classes=1000), linear(FEATURES, 5)
     model = settled(named(features=body(backbone), head=head))

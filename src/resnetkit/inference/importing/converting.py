@@ -49,7 +49,7 @@ def from_checkpoint(
     """
     of_model, of_pictures, of_reading = _divide(settings or {})
     reading = validated(Reading, of_reading, "setting")
-    skip = [reading.skip] if isinstance(reading.skip, str | int) else reading.skip
+    skip = str(reading.skip).split(",") if isinstance(reading.skip, str | int) else reading.skip
     checkpoint = read_checkpoint(path)
     stated.refuse_look_alikes(checkpoint, path)
     found = find_network(checkpoint, str(path), model, of_model, [*map(str, skip)], reading.head_relu)

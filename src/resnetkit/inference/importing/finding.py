@@ -127,9 +127,11 @@ def _choice(networks: list[Place], whole: Place, concat_pool: bool, source: str)
     """`whole` holds the first of the `networks` and its head."""
     if len(networks) < 2:
         return []
+    holds_both = networks[1][: len(whole)] == whole
     ours, other = (".".join(place) for place in networks[:2])
-    if concat_pool and networks[1][: len(whole)] == whole and not _marks(networks[1]):
+    if concat_pool and holds_both and not _marks(networks[1]):
         raise UserError(f"{source} joins two networks, {ours} and {other}, and a model file holds one.")
+    ours = ours if holds_both else ".".join(whole)
     return [
         f"the network is {ours}, not {other} (--set skip={ours})" if ours else f"the network is not {other}"
     ]
