@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import nullcontext
 from functools import partial
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -111,7 +112,19 @@ def test_switches_are_put_back_when_the_last_of_overlapping_blocks_ends(gpu, req
     assert cudnn.allow_tf32  # Export reads this, which fails if it disagrees with the newer switches.
 
 
-def test_every_command_keeps_its_tensors_on_one_device():
+def run_alone(module):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": "-1"}
-    done = subprocess.run([sys.executable, "-m", "tests.gpu.tour"], env=environment, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
+    done = subprocess.run([sys.executable, "-m", module], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_every_command_keeps_its_tensors_on_one_device():
+    run_alone("tests.gpu.tour")
+
+
+@pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
+def test_the_fused_kernels_compile_for_a_real_gpu_without_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    done = run_alone("tests.gpu.compiling")
+    assert len(set(done.stdout.split())) == 7 and "Warning" not in done.stderr

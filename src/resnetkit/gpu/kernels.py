@@ -8,6 +8,8 @@ Sums over rows go through a table of partial sums, and not through atomics, whos
 """
 # mypy: disable-error-code="no-untyped-def"
 
+from functools import partial
+
 import triton
 import triton.language as tl
 
@@ -16,8 +18,16 @@ BAND = tl.constexpr(64)  # columns: one 128-byte line of bfloat16
 PARTS = tl.constexpr(512)  # the most programs along the rows: about four for each multiprocessor
 SLIVER = tl.constexpr(8)  # columns whose partial sums one program adds up
 
-# Triton compiles again for sizes that divide by 16. Only for the channels does that gain anything.
-kernel = triton.jit(do_not_specialize=["rows", "height", "width", "parts"])
+
+class Kernel:
+    """`triton.jit` with our options. Triton warns unless it is told whether to fuse multiply and add."""
+
+    def __init__(self, function):
+        # Triton compiles again for sizes that divide by 16. Only for the channels does that gain anything.
+        self.jitted = triton.jit(function, do_not_specialize=["rows", "height", "width", "parts"])
+
+    def __getitem__(self, grid):
+        return partial(self.jitted[grid], enable_fp_fusion=True)
 
 
 @triton.jit
@@ -70,7 +80,7 @@ def _relu(z):
     return tl.where(z < 0, 0.0, z)  # unlike a maximum, this keeps NaN
 
 
-@kernel
+@Kernel
 def sum_moments(x, pooled, winners, sums, rows, height, width, channels):
     """Partial sums of each channel and of its square, after a 2x2 max pool if there is a `pooled`.
 
@@ -97,7 +107,7 @@ def sum_moments(x, pooled, winners, sums, rows, height, width, channels):
     _put_sums(sums, first, second, channels)
 
 
-@kernel
+@Kernel
 def fit_norm(x, sums, weight, bias, means, variances, batches, fit, momentum, epsilon, parts, rows, channels):
     """From those sums to `fit`, and to the layer's running statistics."""
     column, real, first, second = _total_sums(sums, parts, channels)
@@ -118,7 +128,7 @@ def fit_norm(x, sums, weight, bias, means, variances, batches, fit, momentum, ep
         tl.atomic_add(batches, 1)
 
 
-@kernel
+@Kernel
 def normalise(x, shortcut, fit, out, rows, channels, RELU: tl.constexpr):
     """out = relu(scale * x + shift + shortcut)"""
     scale, shift = _line(fit, 2, channels), _line(fit, 3, channels)
@@ -130,7 +140,7 @@ def normalise(x, shortcut, fit, out, rows, channels, RELU: tl.constexpr):
         tl.store(out + at, _relu(z) if RELU else z, live)
 
 
-@kernel
+@Kernel
 def sum_gradients(d_out, x, shortcut, fit, d_shortcut, sums, rows, channels, RELU: tl.constexpr):
     """Partial sums of the gradients of batch norm's bias and weight, and the shortcut's gradient."""
     mean, inverse = _line(fit, 0, channels), _line(fit, 1, channels)
@@ -152,14 +162,14 @@ def sum_gradients(d_out, x, shortcut, fit, d_shortcut, sums, rows, channels, REL
     _put_sums(sums, first, second * inverse, channels)
 
 
-@kernel
+@Kernel
 def total_gradients(sums, d_bias, d_weight, parts, channels):
     column, real, first, second = _total_sums(sums, parts, channels)
     tl.store(d_bias + column, first, real)
     tl.store(d_weight + column, second, real)
 
 
-@kernel
+@Kernel
 def input_gradient(
     d_out, x, winners, fit, d_bias, d_weight, d_x, rows, height, width, channels, RELU: tl.constexpr
 ):
@@ -183,7 +193,7 @@ def input_gradient(
                 tl.store(place, tl.where(winner == corner, gradient, 0.0), live)
 
 
-@kernel
+@Kernel
 def whiten(images, filters, out, rows, height, width, WIDTH: tl.constexpr):
     """The whitening stem, from 3 channels to 24, as a product of 2x2 patches (128, 12) and filters (12, 24).
 
