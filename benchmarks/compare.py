@@ -19,6 +19,7 @@ PARTS = {
     "step": None,
     "memory": None,
     "shapes": None,
+    "networks": None,
     "inference": None,
     "predict": "photos",
     "cifar10": "cifar",

@@ -63,6 +63,57 @@ def test_any_convolution(batch, inputs, outputs, size, kernel, stride, padding, 
         assert_matches_float64(layer, torch.randn(batch, inputs, *size, requires_grad=input_gradient))
 
 
+@settings(max_examples=80)
+@given(
+    widths=st.sampled_from([(4, 4), (8, 8), (8, 4), (24, 24), (16, 32), (96, 32)]),
+    groups=st.sampled_from([8, 16, 24]),
+    shape=st.tuples(st.integers(2, 4), st.integers(2, 11), st.integers(2, 11)),
+    kernel=st.sampled_from([1, 3, 3, 5]),
+    stride=st.integers(1, 2),
+    flags=st.tuples(*[st.booleans()] * 3),
+    scheme=st.integers(0, 5),
+    threads=threads,
+)
+def test_grouped(widths, groups, shape, kernel, stride, flags, scheme, threads):
+    torch.manual_seed(0)
+    torch.set_num_threads(threads)
+    stride = stride if widths == (96, 32) else 1
+    (inputs, outputs), (channels_last, input_gradient, training) = (groups * each for each in widths), flags
+    layer = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+    if channels_last:
+        layer.to(memory_format=torch.channels_last)
+    model = randomised(nn.Sequential(layer, nn.BatchNorm2d(outputs).eval(), nn.ReLU())).requires_grad_(
+        training
+    )
+    x = torch.randn(shape[0], inputs, *shape[1:], requires_grad=input_gradient)
+    with only_scheme(scheme), mock.patch.object(planning, "WORTH_A_THREAD", 0):
+        assert_matches_float64(model, x)
+
+
+@settings(max_examples=80)
+@given(
+    shape=st.tuples(st.integers(1, 3), channels, sides, sides),
+    outputs=channels,
+    kernel=st.just((3, 3)) | st.tuples(st.integers(1, 4), st.integers(1, 4)),
+    dilation=st.tuples(st.integers(1, 7), st.integers(2, 7)),
+    padding=st.just("same") | st.tuples(st.integers(0, 9), st.integers(0, 9)),
+    input_gradient=st.booleans(),
+)
+def test_dilated(shape, outputs, kernel, dilation, padding, input_gradient):
+    if padding == "same":
+        assume(kernel[0] % 2 and kernel[1] % 2)
+    else:
+        assume(
+            all(
+                s + 2 * p > d * (k - 1)
+                for s, p, d, k in zip(shape[2:], padding, dilation, kernel, strict=True)
+            )
+        )
+    torch.manual_seed(0)
+    layer = nn.Conv2d(shape[1], outputs, kernel, 1, padding, dilation)
+    assert_matches_float64(layer, torch.randn(shape, requires_grad=input_gradient))
+
+
 @pytest.mark.parametrize("threads", [1, 2, 5])
 @pytest.mark.parametrize(
     ("batch", "inputs", "outputs", "side", "kernel", "stride"),

@@ -66,6 +66,14 @@ def test_any_layer(batch, channels, size, kernel, stride, scheme, threads):
     assert found[0] > ROUNDED and max(found) < LIMIT
 
 
+@pytest.mark.parametrize(("groups", "stride"), [(2, 1), (4, 2), (16, 1)])
+def test_grouped(groups, stride):
+    layer, x = nn.Conv2d(128, 256, 3, stride, 1, groups=groups, bias=False), torch.randn(3, 128, 9, 9)
+    found = errors(layer, x)
+    assert min(found) > ROUNDED and max(found) < LIMIT
+    assert torch.equal(rk.freeze(layer, precision="int16")(x), in_int16(layer)(x))
+
+
 def with_outliers(x):
     return x * torch.where(torch.rand_like(x) < 1e-3, 1e4, 1.0)
 

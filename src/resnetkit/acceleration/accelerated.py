@@ -101,7 +101,7 @@ class Accelerated(nn.Module):
             return _nothing(obstacle)
         layers = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
         layers += [self.original] if isinstance(self.original, nn.Conv2d) else []
-        found = [convolution_obstacle(c.kernel_size, c.padding, c.dilation, c.groups) for c in layers]
+        found = [convolution_obstacle(_shape(c), c.stride, c.padding, c.dilation, c.groups) for c in layers]
         return Coverage(
             fused=Counter("convolution" for obstacle in found if not obstacle),
             left=Counter(f"conv2d with {obstacle}" for obstacle in found if obstacle),
@@ -111,6 +111,11 @@ class Accelerated(nn.Module):
     def summary(self) -> str:
         """`coverage` in words."""
         return str(self.coverage)
+
+
+def _shape(layer: nn.Conv2d) -> tuple[int, ...]:
+    """Of its weight, which a parametrisation would compute anew if it were read."""
+    return layer.out_channels, layer.in_channels // layer.groups, *layer.kernel_size
 
 
 def _nothing(obstacle: str) -> Coverage:

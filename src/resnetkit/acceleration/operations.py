@@ -161,7 +161,7 @@ def _layer(layer: Any) -> Operation:
         return Operation(Kind.NORM, layer)
     if isinstance(layer, Conv):
         layer = Conv(layer.weight, layer.bias, *fx.map_arg(layer[2:], _fixed))  # type: ignore[misc]
-        obstacle = convolution_obstacle(shape_of(layer.weight)[2:], *layer[3:])
+        obstacle = convolution_obstacle(shape_of(layer.weight), *layer[2:])
     else:
         layer = MaxPool(*fx.map_arg(tuple(layer), _fixed))  # type: ignore[misc]
         obstacle = pool_obstacle(layer)

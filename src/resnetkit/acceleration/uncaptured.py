@@ -57,4 +57,4 @@ class UncapturedConvolutions(TorchFunctionMode):
         hooks = _saving_hooks()
         if hooks and hooks != self.hooks and hooks[0].__module__ == checkpoint.__module__:
             return "a checkpoint that was not captured"
-        return convolution_obstacle(layer.weight.shape[2:], layer.padding, layer.dilation, layer.groups)
+        return convolution_obstacle(layer.weight.shape, *layer[2:])

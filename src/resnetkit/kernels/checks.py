@@ -10,8 +10,11 @@ from resnetkit.kernels.layers import Conv, Int16Conv, MaxPool, Norm
 from resnetkit.kernels.pending import Pending, laid_out, readable, usable
 from resnetkit.kernels.planning import Shape
 from resnetkit.kernels.pooling import LARGEST_WINDOW
-from resnetkit.kernels.processor import LANES, round_up
+from resnetkit.kernels.processor import LANES, PANEL, round_up
 from resnetkit.kernels.schemes import Extent
+
+NARROWEST_GROUP = 4  # channels; with fewer, the zeros between the groups would outweigh Winograd's gain
+WIDEST_DILATION = 8  # Past it a map's grids have so few pixels that padding them is most of the work.
 
 
 def _per_channel(channels: int, *vectors: Tensor | None) -> bool:
@@ -32,13 +35,25 @@ def extents_of(sides: Sequence[int], kernel: Any, stride: Any, padding: Any) -> 
     return rows, columns
 
 
-def convolution_obstacle(kernel: Sequence[int], padding: Any, dilation: Any, groups: int) -> str | None:
-    """The setting that keeps a convolution off the kernels, if there is one."""
+def _merged_groups(shape: Sequence[int], groups: int) -> int | None:
+    """How many groups must make one band, so that it has whole panels. None if that wastes too much."""
+    outputs, inputs = shape[0] // groups, shape[1]
+    counts = range(1, PANEL // NARROWEST_GROUP + 1)
+    return next((n for n in counts if groups % n == n * inputs % PANEL == n * outputs % PANEL == 0), None)
+
+
+def convolution_obstacle(
+    shape: Sequence[int], stride: Any, padding: Any, dilation: Any, groups: int
+) -> str | None:
+    """The setting that keeps a convolution off the kernels, if there is one. `shape` is the weight's."""
+    strided = _pair(stride) != (1, 1)
     if groups != 1:
-        return "groups"
-    if _pair(dilation) != (1, 1):
+        merged = groups > 1 and shape[0] % groups == 0 and _merged_groups(shape, groups)
+        if not merged or (merged > 1 and strided):  # With a stride, Winograd cannot make up for the zeros.
+            return "groups"
+    if max(_pair(dilation)) > (1 if strided else WIDEST_DILATION):
         return "dilation"
-    return "uneven padding" if padding == "same" and not all(size % 2 for size in kernel) else None
+    return "uneven padding" if padding == "same" and not all(size % 2 for size in shape[2:]) else None
 
 
 def pool_obstacle(pool: MaxPool) -> str | None:
@@ -67,36 +82,70 @@ class Convolution(NamedTuple):
     shape: Shape
 
 
+class Settings(NamedTuple):
+    kernel: Sequence[int]
+    stride: tuple[int, int]
+    padding: tuple[int, int]
+    dilation: tuple[int, int]
+
+
+def settings_of(value: Pending | Tensor | None, layer: Conv) -> Settings | None:
+    """The layer's settings as numbers, if the kernels can run it on that input."""
+    weight = layer.weight
+    if value is None or not (readable(weight) and weight.dim() == 4 and weight.numel()):
+        return None
+    if weight.shape[1] * layer.groups != value.shape[1] or convolution_obstacle(weight.shape, *layer[2:]):
+        return None
+    kernel, stride, padding, dilation = (
+        weight.shape[2:],
+        _pair(layer.stride),
+        layer.padding,
+        _pair(layer.dilation),
+    )
+    if padding == "valid":
+        padding = 0
+    elif padding == "same" and stride == (1, 1):
+        padding = [size // 2 * step for size, step in zip(kernel, dilation, strict=True)]
+    if isinstance(padding, str) or min(_pair(padding)) < 0 or min(*stride, *dilation) < 1:
+        return None
+    axes = zip(value.shape[2:], kernel, _pair(padding), dilation, strict=True)
+    fits = all(side + 2 * pad > step * (size - 1) for side, size, pad, step in axes)
+    return Settings(kernel, stride, _pair(padding), dilation) if fits else None
+
+
 def checked_convolution(
     value: Any, layer: Conv, norm: Norm | None, pooled_pixels: int = 1
 ) -> Convolution | None:
     weight, bias, value = layer.weight, layer.bias, usable(value)
-    if value is None or not (readable(weight) and weight.dim() == 4 and weight.numel()):
+    settings = settings_of(value, layer)
+    if value is None or settings is None or settings.dilation != (1, 1):
         return None
-    images, inputs, *sides = value.shape
-    outputs, taken, *kernel = weight.shape
-    if taken != inputs or convolution_obstacle(kernel, layer.padding, layer.dilation, layer.groups):
-        return None
-    stride, padding = _pair(layer.stride), layer.padding
-    if padding == "valid":
-        padding = 0
-    elif padding == "same" and stride == (1, 1):
-        padding = [size // 2 for size in kernel]
-    if isinstance(padding, str) or min(_pair(padding)) < 0 or min(stride) < 1:
-        return None
-    rows, columns = extents_of(sides, kernel, stride, padding)
-    if min(rows.outputs, columns.outputs) < 1 or not _per_channel(outputs, bias):
+    (images, inputs, *sides), outputs = value.shape, len(weight)
+    rows, columns = extents_of(sides, *settings[:3])
+    if not _per_channel(outputs, bias):
         return None
     if norm is not None and not norm_fits(
         norm, outputs, images * rows.outputs * columns.outputs // pooled_pixels
     ):
         return None
     shape = Shape(images, inputs, outputs, rows, columns, type(layer) is Int16Conv)
+    if layer.groups > 1:
+        merged = _merged_groups(weight.shape, layer.groups) or 1
+        weight, shape = _in_bands(weight, layer.groups, merged), shape._replace(bands=layer.groups // merged)
     if 2 * inputs <= LANES and columns.kernel > 1 and isinstance(value, Tensor) and not value.requires_grad:
         return _with_columns_as_channels(value, weight, bias, shape)
     if not weight.is_contiguous(memory_format=torch.channels_last):
         weight = weight.contiguous()
     return Convolution(laid_out(value), weight, bias, shape)
+
+
+def _in_bands(weight: Tensor, groups: int, merged: int) -> Tensor:
+    """The weights of fewer and wider groups that do the same, with zeros between the narrow ones."""
+    if merged == 1:
+        return weight
+    blocks = weight.unflatten(0, (groups // merged, merged, -1)).unsqueeze(3)
+    diagonal = torch.eye(merged, dtype=weight.dtype, device=weight.device)[:, None, :, None, None, None]
+    return (blocks * diagonal).flatten(3, 4).flatten(0, 2)
 
 
 def _with_columns_as_channels(

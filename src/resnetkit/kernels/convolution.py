@@ -67,7 +67,8 @@ def _aim_streams(job: Job, block: Block, alone: bool, table: int) -> None:
     clear_streams(table)
     following = block.channel + block.channels
     if not alone:
-        _stream_maps(job, block, table)
+        if filters.band >= filters.outputs or block.channels >= filters.outputs:
+            _stream_maps(job, block, table)
     elif job.weight and filters.output_stride > filters.input_stride:
         outputs = max(min(block.channels, filters.outputs - following), 0)
         add_stream(table, job.weight + following * filters.output_stride, outputs * filters.output_stride)
@@ -75,6 +76,22 @@ def _aim_streams(job: Job, block: Block, alone: bool, table: int) -> None:
         (filters.inputs + layout.reach - 1) // layout.reach * ((job.partner.data > 0) + (job.sink.data > 0))
     )
     cut_streams(table, parts * layout.product_count * ((block.channels + PANEL - 1) // PANEL))
+
+
+@helper
+def _left_factor(
+    layout: Layout, scratch: int, start: int, tiles: int, depth: int, for_weights: bool
+) -> Panel:
+    """The windows of one product. In int16 they are rounded along whichever side is summed over."""
+    windows = Panel(scratch + start, layout.window_tile)
+    if not layout.int16:
+        return windows
+    rounded = Panel(scratch + layout.left, layout.left_pair if for_weights else layout.left_tile)
+    if for_weights:
+        round_columns(windows, rounded, tiles, depth)
+    else:
+        round_rows(windows, rounded, tiles, depth)
+    return rounded
 
 
 @helper
@@ -88,22 +105,17 @@ def _multiply(job: Job, block: Block, part: Part, scratch: int, for_weights: boo
         packed = job.packed + block.channel // PANEL * stride
     for p in range(0, end, 6):
         depth = table[p + 3] + part.inputs - layout.reach
-        windows = Panel(scratch + table[p] + part.input, layout.window_tile)
         steps = block.tiles if for_weights else depth
-        if int16:
-            given, windows = (
-                windows,
-                Panel(scratch + layout.left, layout.left_pair if for_weights else layout.left_tile),
-            )
-            if for_weights:
-                round_columns(given, windows, steps, depth)
-            else:
-                round_rows(given, windows, block.tiles, steps)
-            steps = (steps + 1) // 2
+        steps = (steps + 1) // 2 if int16 else steps
+        windows = Panel(0, 0)
         following = table[(p + 6) % end + column]
         if job.packed and p + 6 == end and block.tiles == layout.tiles:
             following += block.channels // PANEL * stride
         for panel in range((block.channels + PANEL - 1) // PANEL):
+            band, within = divmod(panel * PANEL, job.filters.band)
+            if within == 0:
+                start = table[p] + part.input + band * job.filters.inputs
+                windows = _left_factor(layout, scratch, start, block.tiles, depth, for_weights)
             at, columns = table[p + column] + panel * stride, block.channels - panel * PANEL
             weights = Panel(packed + at, PANEL)
             soon = packed + (at + stride if columns > PANEL else following)
@@ -177,8 +189,8 @@ def convolution_kernel(jobs: Any, share: int) -> None:
         return
     group, split = divmod(share, layout.splits)
     first_tile, end_tile = portion(layout.tiles, layout.groups, group)
-    first_panel, end_panel = portion((filters.outputs + PANEL - 1) // PANEL, layout.splits, split)
-    end_channel = min(end_panel * PANEL, (filters.outputs + LANES - 1) // LANES * LANES)
+    first_unit, end_unit = portion((filters.outputs + layout.unit - 1) // layout.unit, layout.splits, split)
+    end_channel = min(end_unit * layout.unit, (filters.outputs + LANES - 1) // LANES * LANES)
 
     strip = scratch + layout.strip, layout.strip_row
     windows = Matrices(scratch, layout.window_place, layout.window_tile, layout.window_run, *strip)
@@ -186,16 +198,18 @@ def convolution_kernel(jobs: Any, share: int) -> None:
         scratch + layout.results, layout.result_place, layout.result_tile, layout.result_run, *strip
     )
 
-    windows_of = -1
-    for channel in range(first_panel * PANEL, end_channel, layout.span):
+    windows_of = Block(-1, 0, 0, 0)
+    for channel in range(first_unit * layout.unit, end_channel, layout.span):
         channels = min(layout.span, end_channel - channel)
         for tile in range(first_tile, end_tile, layout.block):
             block = Block(tile, min(layout.block, end_tile - tile), channel, channels)
             first, last = tile == first_tile, tile + block.tiles == end_tile
             _aim_streams(job, block, first and last, scratch + layout.streams)
-            if windows_of != tile:
-                all_inputs, windows_of = Block(tile, block.tiles, 0, filters.inputs), tile
-                read_tiles(job.source, job.rows, job.columns, all_inputs, windows, filters.winograd)
+            bands = (channels + filters.band - 1) // filters.band
+            seen = Block(tile, block.tiles, channel // filters.band * filters.inputs, bands * filters.inputs)
+            if (seen.tile, seen.channel) != (windows_of.tile, windows_of.channel):
+                read_tiles(job.source, job.rows, job.columns, seen, windows, filters.winograd)
+                windows_of = seen
             if job.partner.data:
                 rows, columns = _tiles_as_windows(job.rows), _tiles_as_windows(job.columns)
                 read_tiles(job.partner, rows, columns, block, results, filters.winograd)

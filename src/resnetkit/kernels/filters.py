@@ -27,7 +27,10 @@ STAGE_TAP = STAGED * PANEL + LINE
 
 
 class Filters(NamedTuple):
-    """Weights [taps, inputs, outputs] by their strides. Going back, inputs and outputs swap roles."""
+    """Weights [taps, inputs, outputs] by their strides. Going back, inputs and outputs swap roles.
+
+    In a grouped layer, each `band` of outputs has `inputs` of its own.
+    """
 
     winograd: int  # 1, or -1 to turn each filter by half a circle, or 0 for a direct scheme
     inputs: int
@@ -38,6 +41,8 @@ class Filters(NamedTuple):
     tap_offsets: int  # int64 [taps], ascending
     packed_tap: int  # floats between taps in a panel, or between Winograd's 36 places
     packed_panel: int  # and between panels
+    band: int  # a multiple of `PANEL`
+    band_stride: int  # what each further band adds to a weight's address, besides its outputs
 
 
 class Part(NamedTuple):
@@ -146,5 +151,6 @@ def move_filters(f: Filters, weight: int, part: Part, packed: int, stage: int, p
         for i in range(0, part.inputs, step):
             for j in range(start, min(start + span, part.outputs), LANES):
                 at = weight + (part.input + i) * f.input_stride + (part.output + j) * f.output_stride
+                at += (part.output + j) // f.band * f.band_stride
                 to = packed + j // PANEL * f.packed_panel + i * PANEL + j % PANEL
                 _move_vector(f, at, to, stage, f.outputs - part.output - j, min(step, part.inputs - i), pack)

@@ -8,11 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from resnetkit.kernels.checks import Convolution, checked_convolution, extents_of, norm_fits
+from resnetkit.kernels.checks import Convolution, checked_convolution, extents_of, norm_fits, settings_of
+from resnetkit.kernels.dilation import on_grids
 from resnetkit.kernels.functions import Convolve, Normalise, Pool, can_pool
 from resnetkit.kernels.layers import Conv, MaxPool, Norm
-from resnetkit.kernels.pending import Pending, pending, tensor
+from resnetkit.kernels.pending import Pending, pending, tensor, usable
 
 _HALVING = MaxPool(2)
 
@@ -20,9 +22,21 @@ _HALVING = MaxPool(2)
 def convolution(value: Any, layer: Conv, norm: Norm | None = None, keep: bool = False) -> Any:
     """`norm(layer(value))`. Set `keep` if others will read `value` too."""
     if (checked := checked_convolution(value, layer, norm)) is None:
-        result = layer(tensor(value))
-        return result if norm is None else norm(result)
+        result = _dilated_or_stock(value, layer)
+        return result if norm is None else batch_norm(result, norm)
     return _convolve(checked, norm, keep, pooled=False)
+
+
+def _dilated_or_stock(value: Any, layer: Conv) -> Any:
+    x = tensor(value)
+    settings = settings_of(usable(x), layer)
+    if settings is None or settings.dilation == (1, 1):
+        return layer(x)
+
+    def undilated(grids: Tensor, padding: list[int]) -> Tensor:
+        return tensor(convolution(grids, layer._replace(padding=padding, dilation=1)))
+
+    return on_grids(x, settings.kernel, settings.padding, settings.dilation, undilated)
 
 
 def pooled_convolution(value: Any, layer: Conv, norm: Norm | None, keep: bool) -> Any:

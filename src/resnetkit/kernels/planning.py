@@ -22,6 +22,8 @@ PACKED_LIMIT, WINDOWS_LIMIT = 1_250_000, 2_500_000
 FEWEST_TILES = 4 * ROWS
 # Below this many cycles, waking a thread costs more than it saves.
 WORTH_A_THREAD = 20_000
+# Outputs of a grouped layer that are made together. Only their own inputs are read for them.
+GROUPED_SPAN = 64
 # Cycles for a core to fetch one vector from memory.
 STREAMING = 6
 # Cycles to round one vector to int16.
@@ -37,6 +39,7 @@ class Shape(NamedTuple):
     rows: Extent
     columns: Extent
     int16: bool = False  # whether it may multiply in int16
+    bands: int = 1  # of a grouped layer; each has whole panels of inputs and of outputs
 
 
 class Layout(NamedTuple):
@@ -44,7 +47,8 @@ class Layout(NamedTuple):
 
     tiles: int
     groups: int  # The tiles are shared among this many threads,
-    splits: int  # and for each group the output channels among this many.
+    splits: int  # and for each group the output channels among this many,
+    unit: int  # in multiples of this many.
     block: int  # tiles that are transformed and multiplied together
     span: int  # output channels whose weights are packed together,
     reach: int  # and input channels: all of them, unless a thread has only one block
@@ -90,15 +94,26 @@ class Plan(NamedTuple):
         return self.layout.groups * self.layout.splits * self.layout.scratch
 
 
+class _Work(NamedTuple):
+    inputs: int  # of each output
+    outputs: int
+    unit: int
+    grouped: bool
+    backward: bool
+    prepacked: bool
+
+
 class _Option(NamedTuple):
     cycles: float
     scheme: Scheme
     int16: bool
     groups: int
     splits: int
+    unit: int
     block: int
     span: int
     reach: int
+    seen: int  # input channels in a window
 
 
 @lru_cache(maxsize=4096)
@@ -107,14 +122,17 @@ def plan(
 ) -> Plan:
     """`strides` are the weights'. Going `backward`, the kernel's inputs are the layer's outputs."""
     inputs, outputs = (shape.outputs, shape.inputs) if backward else (shape.inputs, shape.outputs)
+    inputs, grouped = inputs // shape.bands, shape.bands > 1
+    unit = outputs // shape.bands if grouped else PANEL
     kinds = False, *[True] * (shape.int16 and INT16_GAIN > 1)
     ways = list(product(schemes(shape.rows, shape.columns, backward), kinds))
+    work = _Work(inputs, round_up(outputs), unit, grouped, backward, prepacked)
 
     def cheapest(images: int, threads: int) -> _Option:
         options = [
-            _option(scheme, int16, images, inputs, round_up(outputs), groups, splits, backward, prepacked)
+            _option(work, scheme, int16, images, groups, splits)
             for scheme, int16 in ways
-            for splits in range(1, min(threads, -(-outputs // PANEL)) + 1)
+            for splits in range(1, min(threads, -(-outputs // unit)) + 1)
             for groups in {1, min(threads // splits, images * scheme.rows.tiles * scheme.columns.tiles)}
             if not int16 or inputs >= LANES  # A shorter vector leaves no room for its scale.
         ]
@@ -138,6 +156,8 @@ def plan(
         address(offsets),
         packed_tap,
         _spread(scheme.packed_taps * packed_tap),
+        band=unit if grouped else round_up(outputs, PANEL),
+        band_stride=(inputs * strides[0] - unit * strides[1]) * backward,
     )
     layout = _layout(best, shape.images, filters)
     products, roundings, words = _products(scheme, filters, layout), [], 0
@@ -158,32 +178,25 @@ def plan(
     return Plan(scheme.rows, scheme.columns, filters, layout, len(scheme.links), tables, prepacked)
 
 
-def _option(
-    scheme: Scheme,
-    int16: bool,
-    images: int,
-    inputs: int,
-    outputs: int,
-    groups: int,
-    splits: int,
-    backward: bool,
-    prepacked: bool,
-) -> _Option:
+def _option(work: _Work, scheme: Scheme, int16: bool, images: int, groups: int, splits: int) -> _Option:
     """Block sizes for one way to share the work, and a rough count of the slowest thread's cycles."""
+    inputs, outputs, unit, grouped, backward, prepacked = work
     tiles = -(-images * scheme.rows.tiles * scheme.columns.tiles // groups)
-    width = round_up(-(-outputs // splits), PANEL) if splits > 1 else outputs
+    width = round_up(-(-outputs // splits), unit) if splits > 1 else outputs
     window, weights = scheme.places_in * round_up(inputs), scheme.packed_taps * inputs
 
     # With few tiles, all windows are transformed once and the weights pass by a few panels at a time.
     # With many, the weights stay packed and the tiles pass by in blocks.
     stationary = tiles * window <= WINDOWS_LIMIT and 2 * tiles < width
+    stationary &= not grouped
     stationary &= not (int16 and backward) or tiles <= _deepest(scheme, int16)
     widest = PACKED_LIMIT // weights
     narrowest = (8 if int16 else 4) * PANEL  # In int16, the windows are rounded again for each span.
     if stationary:
         widest = min(widest, max(CACHE // 4 // weights, narrowest))
-    span = _even_part(width, widest, PANEL)
-    reach = inputs
+    span = _even_part(width, min(widest, GROUPED_SPAN) if grouped else widest, unit)
+    reach, bands = inputs, span // unit if grouped else 1
+    window *= bands
     if stationary and not (prepacked or int16) and tiles <= FEWEST_TILES and weights * span > CACHE // 4:
         # Packing is most of the work, so each part is used before it leaves the cache.
         span = _even_part(width, (4 if backward else 1) * PANEL, PANEL)
@@ -204,31 +217,30 @@ def _option(
     if int16:
         depth = len(scheme.links) * inputs
         products = len(scheme.links) if scheme.winograd else scheme.places_out
-        rounding = ROUNDING * tiles * (depth + 2 * LANES * products) * -(-width // span)
+        rounding = ROUNDING * tiles * (depth + 2 * LANES * products) * -(-width // span) * bands
         multiplying = max(tiles, 4) * (depth + 16 * products) * width / 2 / INT16_GAIN + rounding
         packing += ROUNDING * weights * width
     if prepacked:  # They come from memory while the multipliers work.
         packing = max(STREAMING * weights * width / (1 + int16) - multiplying, 0)
     cycles = (moving * (reading + writing) + multiplying + packing) / LANES
-    return _Option(
-        cycles + WORTH_A_THREAD * (groups * splits > 1), scheme, int16, groups, splits, block, span, reach
-    )
+    cycles += WORTH_A_THREAD * (groups * splits > 1)
+    return _Option(cycles, scheme, int16, groups, splits, unit, block, span, reach, bands * inputs)
 
 
 def _layout(option: _Option, images: int, filters: Filters) -> Layout:
     scheme, block = option.scheme, option.block
     if scheme.winograd:  # [place, tile, channel]: each product reads one compact matrix.
-        window_tile = _spread(round_up(filters.inputs))
+        window_tile = _spread(round_up(option.seen))
         window_place = _spread(block * window_tile)
         windows = scheme.places_in * window_place
     else:  # [tile, place, channel] without gaps, so that neighbouring taps make one deep product.
-        window_tile, window_place = _spread(scheme.places_in * filters.inputs + LANES), filters.inputs
+        window_tile, window_place = _spread(scheme.places_in * option.seen + LANES), option.seen
         windows = block * window_tile
     result_tile = _spread(option.span)
     result_place = _spread(block * result_tile)
     packed = windows + scheme.places_out * result_place
     packed_size = -(-option.span // PANEL) * filters.packed_panel
-    widths = round_up(filters.inputs), option.span
+    widths = round_up(option.seen), option.span
     runs = [max(RUN // (TILE * width), 1) if scheme.winograd else max(RUN // width, 8) for width in widths]
     strip_row = _spread(max((TILE * run + 2) * width for run, width in zip(runs, widths, strict=True)))
     tiles = images * scheme.rows.tiles * scheme.columns.tiles
@@ -245,6 +257,7 @@ def _layout(option: _Option, images: int, filters: Filters) -> Layout:
         tiles,
         option.groups,
         option.splits,
+        option.unit,
         block,
         option.span,
         option.reach,
