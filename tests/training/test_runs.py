@@ -35,7 +35,8 @@ def stopped(data, step=4, number=signal.SIGINT, **options):
 
 def test_the_demo_reaches_98_percent_and_its_model_scores_the_same_later(resnet):
     result = resnet("train", "digits")
-    assert result.stderr.startswith("Recipe: quick") and "\nPath: " in result.stderr
+    said = [line for line in result.stderr.splitlines() if not line.startswith("Loading PyTorch")]  # if slow
+    assert said[0].startswith("Recipe: quick") and "\nPath: " in result.stderr
     assert f"Report: {Path('runs/digits/report.html')}" in result.stdout and "resnet predict" in result.stdout
     assert Path("runs/digits/report.html").stat().st_size > 10_000
     assert Path("runs/digits/checkpoint.safetensors").exists()

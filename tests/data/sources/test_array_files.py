@@ -24,9 +24,11 @@ def test_npy_files_for_each_split(tmp_path):
         np.save(tmp_path / name, array)
     assert_holds_them(open_dataset(tmp_path), "test")
     assert_holds_them(open_dataset(tmp_path / "X_train.npy"))
-    (tmp_path / "X_train.npy").write_bytes((tmp_path / "X_train.npy").read_bytes()[:-9])
+    (cut := tmp_path / "cut").mkdir()  # Windows lets no one rewrite a file that is mapped
+    np.save(cut / "y_train", LABELS)
+    (cut / "X_train.npy").write_bytes((tmp_path / "X_train.npy").read_bytes()[:-9])
     with pytest.raises(UserError, match=r"X_train\.npy is cut off"):
-        open_dataset(tmp_path)
+        open_dataset(cut)
 
 
 @pytest.mark.parametrize("header", ["", "label first", "label last"])
