@@ -42,7 +42,10 @@ def from_npy(folder: Path, paths: list[Path]) -> Listing:
 def _load(path: Path) -> np.ndarray:
     try:
         return np.lib.format.open_memmap(path, "r")
-    except ValueError as error:
+    except (ValueError, OSError) as error:
+        # Windows calls a map past the file's end "not enough memory", its error 8.
+        if isinstance(error, OSError) and getattr(error, "winerror", None) != 8:
+            raise
         raise UserError(
             f"{path} is cut off or damaged, or holds something other than a plain array."
         ) from error
