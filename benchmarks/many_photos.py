@@ -7,13 +7,12 @@ The photos are 80 x 80 and the network is tiny, so that handling the data is wha
 
 import argparse
 import io
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from finetune import empty_cache, measure
 from PIL import Image
+from timing import empty_cache, timed
 
 SHARD = 5000
 TINY = ["--set", "widths=16,16,16,16", "--set", "layers=1,1,1,1", "--set", "stem_width=16"]
@@ -53,25 +52,24 @@ def main() -> None:
     parser.add_argument("--parquet", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as place:
-        root, resnet = Path(place), [sys.executable, "-m", "resnetkit"]
+        root, resnet = Path(place), ["-m", "resnetkit"]
         brief = ["--epochs", "1", "--set", "size=64"]
         jobs = {
             "check": ["check"],
             "scratch": ["train", "--recipe", "scratch", *brief, *TINY],
-            "finetune": ["train", "--model", root / "start", *brief, "--set", "unfreeze=none"],
+            "finetune": ["train", "--model", root / "start", "--set", "size=64", "--set", "unfreeze=none"],
         }
         write_folders(root / "few", 200)
-        measure([*resnet, *jobs["scratch"], root / "few", "--out", root / "start", "--json"], {})
+        timed(*resnet, *jobs["scratch"], root / "few", "--out", root / "start", "--json")
         for count in arguments.counts:
             (write_shards if arguments.parquet else write_folders)(root / str(count), count)
             for job in arguments.jobs:
                 with tempfile.TemporaryDirectory() as scratch:
                     out = ["--out", Path(scratch) / "run"] * (job != "check")
                     command = [*resnet, *jobs[job], root / str(count), *out, "--json"]
-                    result = measure(command, empty_cache(Path(scratch)))
+                    result = timed(*command, environment=empty_cache(Path(scratch)))
                 print(
-                    f"{job}, {count:,} photos: {result['seconds']:.1f} s, "
-                    f"{result['cpu_seconds']:.1f} s of CPU, {result['gigabytes']:.2f} GB",
+                    f"{job}, {count:,} photos: {result.seconds:.1f} s, {result.gigabytes:.2f} GB",
                     flush=True,
                 )
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -27,6 +28,15 @@ def timed(*arguments, environment=None):
     if status:
         sys.exit(f"Failed: {arguments}")
     return Finished(json.loads(output), time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
+
+
+def empty_cache(scratch):
+    """An environment with no cached pictures or features. Kernels are compiled only once, so they stay."""
+    from resnetkit.support.files import cache_folder
+
+    if cache_folder().is_dir():
+        shutil.copytree(cache_folder(), scratch / "cache", ignore=shutil.ignore_patterns("pictures"))
+    return {"RESNETKIT_CACHE": str(scratch / "cache")}
 
 
 def compile_kernels():

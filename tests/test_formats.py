@@ -66,6 +66,35 @@ def test_an_earlier_config_starts_a_new_run(answers):
     assert_answers(run, answers["paper"], 1e-3)
 
 
+@pytest.fixture
+def first_release(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RELEASES[0], tmp_path / "copy"))
+    monkeypatch.setattr("resnetkit.api.results.write_run_report", lambda *args, **kwargs: None)
+
+
+@pytest.mark.parametrize("name", ["cut", "bypassed"])
+def test_a_model_of_the_first_finetune_answers_as_it_did_and_can_be_a_start(first_release, name):
+    expected, file = (
+        json.loads(Path("finetune/answers.json").read_text())[name],
+        f"finetune/{name}.safetensors",
+    )
+    assert [one.reason for one in assert_answers(file, expected, 1e-4)] == [reason for *_, reason in expected]
+    assert rk.train("pictures.npz", model=file, accelerate=False, progress=Listener()).correct >= 8
+
+
+def test_a_stopped_run_of_the_first_finetune_begins_again_and_loses_nothing(first_release):
+    heard, before = Listener(), Path("finetune/stopped/checkpoint.safetensors").read_bytes()
+    assert rk.resume("finetune/stopped", progress=heard).correct >= 8
+    assert "layer_lr" in heard.notes[0] and "begins again under the new recipe" in heard.notes[1]
+    assert Path("finetune/stopped/earlier-checkpoint.safetensors").read_bytes() == before
+
+
+def test_a_config_of_the_first_finetune_starts_a_run_and_names_what_it_drops(first_release):
+    rk.train(config="finetune/stopped/config.toml", progress=(heard := Listener()))
+    assert all(name in heard.notes[0] for name in ("head_width", "stages", "epochs", "check_mirror"))
+    assert Path("finetune/stopped/checkpoint.safetensors").exists()
+
+
 def stored_version(path):
     with safe_open(path, "pt") as file:
         return json.loads(file.metadata()["resnetkit"])["version"]

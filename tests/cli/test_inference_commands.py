@@ -27,7 +27,7 @@ def resnet(tmp_path, monkeypatch):
 
 
 def test_the_options_have_the_librarys_defaults():
-    assert Thresholds(options.THRESHOLD, options.FAMILIARITY) == Thresholds()
+    assert Thresholds(familiarity=options.FAMILIARITY) == Thresholds()
 
 
 def test_predict_goes_on_past_a_bad_file_and_then_fails(resnet):

@@ -51,3 +51,28 @@ def test_a_class_that_chance_leaves_short_is_named(monkeypatch):
     monkeypatch.setattr("resnetkit.data.dataset.hold_out", lambda *_: np.r_[:5, 24, 48:53])
     open_dataset((pixels, np.repeat(["a", "b", "c"], 24))).with_validation(progress=(notes := Notes()))
     assert notes.lines == ["Few pictures of b (1 of 24) fell to validation, so their scores are rough."]
+
+
+@given(st.integers(0, 1000))
+def test_a_class_of_24_can_be_assured_of_its_share(seed):
+    labels = np.repeat(np.arange(5), 24)
+    held = np.bincount(labels, hold_out(random_lots(120, seed), labels, 0.15, assured=3))
+    assert held.min() >= 3 and held.max() <= 12
+
+
+def test_a_burst_stays_on_one_side():
+    """Four shots of each scene, moved a little and lit differently, so that they are no look-alikes."""
+    scenes = [np.asarray(photo(seed).resize((100, 100))) for seed in range(40)]
+    shots = [scene[n : 96 + n, 3 - n : 99 - n] * (1 - n / 8) for scene in scenes for n in range(4)]
+    data = open_dataset((np.array(shots, np.uint8), np.arange(160) // 80))
+
+    def held(bursts):
+        return set(np.bincount(data.with_validation(bursts=bursts).splits["validation"].rows // 4))
+
+    assert held(True) == {0, 4} != held(False)
+
+
+def test_a_fixed_cameras_pictures_are_no_burst():
+    noise = np.random.default_rng(0).integers(0, 60, (200, 12, 12, 3), np.uint8).repeat(8, 1).repeat(8, 2)
+    data = open_dataset((np.asarray(photo(0).resize((96, 96))) // 4 * 3 + noise, np.arange(200) % 2))
+    assert 15 < len(data.with_validation(bursts=True).splits["validation"]) < 50

@@ -30,11 +30,6 @@ def test_one_mirrored_pair_among_many_classes_is_enough():
     assert not flips((np.concatenate([images, others]), np.concatenate([labels, levels + 2])))
 
 
-def test_left_and_right_are_twins_and_nothing_else_is():
-    assert mirror.mirror_twins(open_dataset(arrows(400, 32, [UP, LEFT, DOWN, RIGHT])).train) == {1: 3, 3: 1}
-    assert mirror.mirror_twins(open_dataset("digits").train) == {}
-
-
 def test_digits_are_not_mirrored():
     assert not flips("digits")
 

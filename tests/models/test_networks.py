@@ -19,6 +19,7 @@ SMALL_VARIANTS = {
     "preact8": {"stochastic_depth": 0.2},
     "preact11": {},
     "wrn10-1": {"shortcut": "C"},
+    "resnet34": {**NARROW, "head_covariance": 6},
     "resnet50d": {**NARROW, "head_width": 6, "head_bypass": True},
     "resnext50-32x4d": {**NARROW, "stride_first": True, "shortcut": "A"},
     "resnet-quick": {"widths": (8, 8, 8)},
@@ -76,7 +77,7 @@ def test_networks_are_ordinary_modules(name):
     network = build(architecture(name, in_channels=1, **SMALL_VARIANTS[name])).eval()
     images = torch.randn(2, 1, 19, 16)
     logits = network(images)
-    assert_close(network.fc(network.pool(network.stages(images)[-1])), logits)
+    assert_close(network.fc(network.pool_stages(network.stages(images))), logits)
     assert_close(copy.deepcopy(network)(images), logits)
     assert_close(torch.fx.symbolic_trace(network)(images), logits)
     assert_close(torch.export.export(network, (images,)).module()(images), logits)

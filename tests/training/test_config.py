@@ -57,7 +57,7 @@ def test_another_model_does_not_inherit_the_files(tmp_path):
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("lr = 1\nseed =\xa01".encode(), r"That line is: 'seed =\\xa01'"),
         ("model = \u201cresnet20\u201d".encode(), r"\\u201cresnet20"),
-        (b"format = 2", "format = 2"),
+        (b"format = 3", "format = 3"),
         (b"[recipie]\nlr = 1", "Did you mean recipe"),
         (b"lr = 1\n[recipe]\nlr = 2", "lr is given twice"),
         (b"#" * 1_000_001, "too large"),

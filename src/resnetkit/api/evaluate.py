@@ -50,7 +50,7 @@ def evaluate(
     data: Any,
     split: str | None = None,
     *,
-    threshold: float = DEFAULT_THRESHOLDS.probability,
+    threshold: float | None = None,
     familiarity: float = DEFAULT_THRESHOLDS.familiarity,
     file_column: str | int | None = None,
     label_column: str | int | None = None,

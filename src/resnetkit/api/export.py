@@ -88,7 +88,7 @@ def export(
     label_column: str | int | None = None,
     class_depth: int | None = None,
     max_drop: float = MAX_DROP,
-    threshold: float = DEFAULT_THRESHOLDS.probability,
+    threshold: float | None = None,
     familiarity: float = DEFAULT_THRESHOLDS.familiarity,
     overwrite: bool = False,
     progress: Progress | None = None,

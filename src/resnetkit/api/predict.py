@@ -25,7 +25,7 @@ def stream_predictions(
     inputs: Any,
     *,
     top: int = 1,
-    threshold: float = DEFAULT_THRESHOLDS.probability,
+    threshold: float | None = None,
     familiarity: float = DEFAULT_THRESHOLDS.familiarity,
     csv: str | PathLike[str] | TextIO | None = None,
     file_column: str | int | None = None,

@@ -18,7 +18,8 @@ def write_results(job: Job, classifier: Classifier, started: float) -> None:
     score = outcome.result
 
     final = {f"{name}_accuracy": one.accuracy for name, one in outcome.scores.items()}
-    records = [*job.records[:-1], job.records[-1] | final]
+    *earlier, last = job.records or [{"phase": 0, "step": 0, "epoch": 0}]
+    records = [*earlier, last | final]
     folder.write_metrics(records)
 
     def seconds() -> float:
@@ -31,7 +32,7 @@ def write_results(job: Job, classifier: Classifier, started: float) -> None:
             score,
             splits[score.split],
             title=Path(job.dataset.name).name or job.dataset.name,
-            records=records,
+            records=records if job.records else [],
             settings=job.config(),
             notes=job.notes,
             seconds=seconds(),

@@ -91,7 +91,8 @@ def resume(
                 shown.note(f"The run in {folder.path} is already finished.")
                 return read_result(folder)
             folder.sweep()
-            typed = laid_over(flatten(read_config(folder.config).items()), changes | inputs.typed)
+            stored = read_config(folder.config, shown, lambda: folder.set_aside(shown))
+            typed = laid_over(flatten(stored.items()), changes | inputs.typed)
             return inputs.locate(
                 typed, "This run's data came from Python: use resnetkit.resume(run, data=...)."
             )

@@ -7,7 +7,6 @@ import typer
 
 from resnetkit.cli.options import (
     FAMILIARITY,
-    THRESHOLD,
     ClassDepthOption,
     DataArgument,
     DeviceOption,
@@ -41,7 +40,7 @@ def evaluate(
     file_column: FileColumnOption = None,
     label_column: LabelColumnOption = None,
     class_depth: ClassDepthOption = None,
-    threshold: ThresholdOption = THRESHOLD,
+    threshold: ThresholdOption = None,
     familiarity: FamiliarityOption = FAMILIARITY,
     device: DeviceOption = "auto",
     as_json: JsonFlag = False,

@@ -7,7 +7,6 @@ import typer
 
 from resnetkit.cli.options import (
     FAMILIARITY,
-    THRESHOLD,
     ClassDepthOption,
     FamiliarityOption,
     FileColumnOption,
@@ -35,7 +34,7 @@ def export(
     max_drop: Annotated[
         float, typer.Option(metavar="SHARE", min=0, max=1, help="Refuse int8 if it loses more accuracy.")
     ] = 0.02,
-    threshold: ThresholdOption = THRESHOLD,
+    threshold: ThresholdOption = None,
     familiarity: FamiliarityOption = FAMILIARITY,
     overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,

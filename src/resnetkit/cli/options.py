@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-# The defaults of `inference.confidence.Thresholds`, which cannot be imported without PyTorch.
-THRESHOLD, FAMILIARITY = 0.6, 0.05
+# The default of `inference.confidence.Thresholds`, which cannot be imported without PyTorch.
+FAMILIARITY = 0.05
 
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A run folder, a model file, or a name such as resnet50.")
@@ -28,8 +28,11 @@ DeviceOption = Annotated[
     str, typer.Option(metavar="D", help="cpu, cuda, cuda:N or mps; auto takes CUDA if there is one.")
 ]
 ThresholdOption = Annotated[
-    float,
-    typer.Option(metavar="P", help="Unsure if the best class has a lower probability. 0 turns this off."),
+    float | None,
+    typer.Option(
+        metavar="P",
+        help="Unsure if the best class has a lower probability. 0 turns this off. By default the model says.",
+    ),
 ]
 FamiliarityOption = Annotated[
     float,

@@ -8,7 +8,6 @@ import typer
 
 from resnetkit.cli.options import (
     FAMILIARITY,
-    THRESHOLD,
     DeviceOption,
     FamiliarityOption,
     FileColumnOption,
@@ -37,7 +36,7 @@ def predict(
     csv: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write the answers as CSV; - is standard output.")
     ] = None,
-    threshold: ThresholdOption = THRESHOLD,
+    threshold: ThresholdOption = None,
     familiarity: FamiliarityOption = FAMILIARITY,
     file_column: FileColumnOption = None,
     device: DeviceOption = "auto",

@@ -10,6 +10,7 @@ import numpy as np
 import xxhash
 from PIL import Image
 
+from resnetkit.data.bursts import bursts
 from resnetkit.data.decoding import decode
 from resnetkit.data.duplicates import LookAlikes
 from resnetkit.data.findings import Findings, Problem, examine
@@ -26,6 +27,7 @@ from resnetkit.support.text import counted, some
 
 LEFT_OUT = -1
 NAMED_IN_NOTES = 5
+ASSURED = 3  # validation pictures of a class. More would have photos change sides as others arrive.
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,13 +69,16 @@ class Split:
         rank = np.arange(len(self)) - np.searchsorted(self.labels[order], self.labels[order])
         return self.subset(np.sort(order[np.argsort(rank, kind="stable")[:count]]))
 
-    def lots(self) -> np.ndarray:
+    def lots(self, with_bursts: bool = False) -> np.ndarray:
         """A random uint64 for each picture, shared by those that stay together: look-alikes and groups."""
         dataset = self.dataset
         area = dataset.gallery.sizes[self.rows].prod(axis=1)
         seniority = np.lexsort((self.fingerprints, np.array([len(name) for name in self.names]), -area))
         groups = [dataset.groups[row] for row in self.rows.tolist()] if dataset.groups else []
-        return lots(self.fingerprints, seniority, dataset.gallery.look_alikes.groups[self.rows], groups)
+        alike = [dataset.gallery.look_alikes.groups[self.rows]]
+        if with_bursts:
+            alike.append(bursts(dataset.gallery.take_survey()["grey"], self.rows, self.labels))
+        return lots(self.fingerprints, seniority, alike, groups)
 
     def copies_of(self, fingerprints: np.ndarray) -> np.ndarray:
         """A mask of the pictures with these fingerprints, and of copies of any in the data that has one."""
@@ -171,14 +176,20 @@ class Dataset:
         return examine(self)
 
     def with_validation(
-        self, fraction: float = 0.15, at_most: int | None = None, progress: Progress = SILENT
+        self,
+        fraction: float = 0.15,
+        at_most: int | None = None,
+        progress: Progress = SILENT,
+        bursts: bool = False,
     ) -> Dataset:
         """Hold out training pictures of each class, unless there is a validation split already."""
         if "validation" in self.splits or not fraction or at_most == 0:
             return self
         train = self.train
         sides = self.sides.copy()
-        held = train.subset(hold_out(train.lots(), train.labels, fraction, at_most))
+        held = train.subset(
+            hold_out(train.lots(bursts), train.labels, fraction, at_most, ASSURED if bursts else 1)
+        )
         sides[held.rows] = VALIDATION
         _note_thin_classes(progress, held, train)
         return replace(self, sides=sides)
@@ -253,7 +264,7 @@ def _contradictions(train: Split) -> np.ndarray:
 
 
 def _note_thin_classes(progress: Progress, held: Split, whole: Split) -> None:
-    """A class is not topped up to its share, since its photos would then change sides as others arrive."""
+    """No class is topped up to its whole share, or its photos would change sides as others arrive."""
     counts = zip(whole.dataset.classes, held.counts(), whole.counts(), strict=True)
     share = len(held) / len(whole)
     if thin := [f"{name} ({out} of {count})" for name, out, count in counts if 2 * out + 1 < share * count]:

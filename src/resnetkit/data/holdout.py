@@ -9,10 +9,11 @@ from resnetkit.data.images import hashed
 
 
 def lots(
-    fingerprints: np.ndarray, seniority: np.ndarray, copies: np.ndarray, groups: Sequence[str]
+    fingerprints: np.ndarray, seniority: np.ndarray, alike: Sequence[np.ndarray], groups: Sequence[str]
 ) -> np.ndarray:
-    """A uint64 for each picture, shared by those that must stay together: copies, and members of a group.
+    """A uint64 for each picture, shared by those that must stay together: look-alikes, and a group.
 
+    Each of `alike` has a number for each picture, which it shares with those that are like it.
     `seniority` lists the pictures so that an original comes before its copies, and passes its lot on to
     them. A named group's lot comes from its name.
     """
@@ -20,21 +21,25 @@ def lots(
     named = np.flatnonzero([bool(group) for group in groups])
     own[named] = np.fromiter((hashed(groups[index]) for index in named.tolist()), np.uint64, len(named))
     order = seniority[np.argsort(~np.isin(seniority, named), kind="stable")]
-    links = np.concatenate([_links(copies[order]), _links(own[order])])
+    links = np.concatenate([_links(keys[order]) for keys in (*alike, own)])
     result = np.empty_like(own)
     result[order] = own[order][components(len(order), links)]
     return result
 
 
-def hold_out(lots: np.ndarray, labels: np.ndarray, fraction: float, at_most: int | None = None) -> np.ndarray:
+def hold_out(
+    lots: np.ndarray, labels: np.ndarray, fraction: float, at_most: int | None = None, assured: int = 1
+) -> np.ndarray:
     """A mask of the pictures whose lot is among the lowest `fraction` of all possible lots.
 
     Two rules correct chance: each class keeps for training at least half of its lots, and any lot that holds
-    most of its pictures; and one that has two or more lots gives at least one.
+    most of its pictures; and one that has two or more lots gives at least one, or as many as bring it to
+    its share, up to `assured` pictures.
     """
     values, unit, sizes = np.unique(lots, return_inverse=True, return_counts=True)
     pairs, shares = np.unique(labels * len(values) + unit, return_counts=True)
-    members = np.split(pairs % len(values), np.flatnonzero(np.diff(pairs // len(values))) + 1)
+    starts = np.flatnonzero(np.diff(pairs // len(values))) + 1
+    members = np.split(pairs % len(values), starts)
     chosen = values < fraction * 2.0**64
     kept = np.zeros(len(values), bool)  # for training, whatever another class needs
     for units in members:
@@ -42,8 +47,13 @@ def hold_out(lots: np.ndarray, labels: np.ndarray, fraction: float, at_most: int
     kept[pairs[2 * shares > np.bincount(labels)[pairs // len(values)]] % len(values)] = True
     chosen = _within(chosen & ~kept, sizes, at_most)
     needed = np.zeros(len(values), bool)
-    for units in members:
+    for units, counts in zip(members, np.split(shares, starts), strict=True):
         needed[_cover(units, chosen | needed, kept, sizes, members)] = True
+        due = min(assured, int(fraction * counts.sum()))
+        for free in units[~kept[units]] if due > 1 else ():
+            if counts[(chosen | needed)[units]].sum() >= due:
+                break
+            needed[free] = True
     if at_most is not None:
         chosen = _within(chosen & ~needed, sizes, at_most - int(sizes[needed].sum()))
     return (chosen | _within(needed, sizes, at_most))[unit]

@@ -20,40 +20,18 @@ PATCH = 6
 FILTERS = 64
 RIDGE = 0.3
 TOLERATED_LOSS = 0.25  # of a class's score
-TWIN_SHARE = 0.7  # of a class's score, which its twin's mirror images must reach
 
 
 @dataclass(frozen=True)
 class Mirror:
     flip: bool
     reason: str
-    loss: float = 0.0  # the share of a score that mirroring was shown to cost: 1 or more for arrows
 
 
 def decide_mirror(split: Split, count: int = SAMPLE) -> Mirror:
     """The decision from random local features, which need no trained network."""
-    sample = probe_sample(split, count)
-    return compare_views(*_local_features(sample), sample)
-
-
-def mirror_twins(split: Split, count: int = SAMPLE) -> dict[int, int]:
-    """The classes that are each other's mirror image, such as left and right, by label."""
-    sample = probe_sample(split, count)
-    classes, labels = np.unique(sample.labels, return_inverse=True)
-    before, after = _scores(*_local_features(sample), labels)
-    members = [labels == index for index in range(len(classes))]
-    means = np.stack([after[own].mean(axis=0) for own in members])
-    best = means.argmax(axis=1)
-
-    def passes_for(one: int, other: int) -> bool:
-        genuine = before[members[other], other].mean()
-        clear = _is_clear(after[members[one], other] - after[members[one], one], 3.0)
-        return best[one] == other != one and clear and means[one, other] > TWIN_SHARE * genuine
-
-    pairs = [
-        (one, other) for one, other in enumerate(best) if passes_for(one, other) and passes_for(other, one)
-    ]
-    return {int(classes[one]): int(classes[other]) for one, other in pairs}
+    sample = _probe_sample(split, count)
+    return _compare_views(*_local_features(sample), sample)
 
 
 def _local_features(sample: Split) -> tuple[torch.Tensor, torch.Tensor]:
@@ -64,26 +42,23 @@ def _local_features(sample: Split) -> tuple[torch.Tensor, torch.Tensor]:
     return _describe(grey, filters), _describe(grey.flip(3), filters)
 
 
-def probe_sample(split: Split, count: int) -> Split:
+def _probe_sample(split: Split, count: int) -> Split:
     """Pictures for the test: one of each set of copies, and enough of each class that takes part."""
     _, distinct = np.unique(split.dataset.gallery.look_alikes.groups[split.rows], return_index=True)
     largest = np.argsort(-split.counts(), kind="stable")[:MAX_CLASSES]
     return split.subset(distinct[np.isin(split.labels[distinct], largest)]).sample(count)
 
 
-def compare_views(plain: torch.Tensor, mirrored: torch.Tensor, sample: Split) -> Mirror:
+def _compare_views(plain: torch.Tensor, mirrored: torch.Tensor, sample: Split) -> Mirror:
     """The decision from features (N, D) of the sample's pictures and of their mirror images."""
     classes, labels = np.unique(sample.labels, return_inverse=True)
     before, after = (scores[np.arange(len(labels)), labels] for scores in _scores(plain, mirrored, labels))
     losses = [_loss(before[labels == index], after[labels == index], 4.0) for index in range(len(classes))]
-    if max(losses) > TOLERATED_LOSS:
-        name = sample.dataset.classes[classes[np.argmax(losses)]]
-        return Mirror(False, f"mirror images of the class {name} do not look like it", max(losses))
-    if (loss := _loss(before, after, 2.5)) > TOLERATED_LOSS:
-        return Mirror(False, "mirror images do not look like their class", loss)
+    if max(*losses, _loss(before, after, 2.5)) > TOLERATED_LOSS:
+        return Mirror(False, "a quick test could not rule out that left and right matter")
     if not _is_clear(before, 2.0):
         return Mirror(False, "these pictures are too few or too varied to tell whether it is safe")
-    return Mirror(True, "mirror images look like their class")
+    return Mirror(True, "a quick test found that left and right do not matter")
 
 
 def _is_clear(values: np.ndarray, errors: float) -> bool:

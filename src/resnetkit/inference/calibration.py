@@ -16,6 +16,7 @@ from resnetkit.support.progress import SILENT, Progress
 MAX_REFERENCES = 1024
 MIN_REFERENCES = 100  # with fewer validation pictures, training pictures make up the number
 TEMPERATURES = (0.05, 20.0)
+THRESHOLD = 0.75  # about the lowest that halves the error rate of a good model's sure answers
 
 
 def calibrate(
@@ -34,9 +35,9 @@ def calibrate(
     scores = ((batch.logits, batch.one_view_logits, batch.descriptors) for batch in batches)
     logits, one_view_logits, descriptors = map(torch.cat, zip(*scores, strict=True))
 
-    references, likenesses = _likenesses(pictures, descriptors)
+    references, likenesses = _likenesses(pictures, descriptors, bursts=not pictures.dataset.small)
     temperature = fit_temperature(logits[:count], torch.tensor(held_out.labels))
-    calibration = Calibration(temperature, references, likenesses[likenesses.isfinite()])
+    calibration = Calibration(temperature, references, likenesses[likenesses.isfinite()], THRESHOLD)
     calibrated = replace(classifier, calibration=calibration)
     vars(calibrated)["scorer"] = classifier.scorer  # keep the accelerated network
 
@@ -76,8 +77,8 @@ def _with_stand_ins(validation: Split, train: Split) -> Split:
     )
 
 
-def _likenesses(pictures: Split, descriptors: Tensor) -> tuple[Tensor, Tensor]:
-    """The references, and each picture's likeness to them as if it were new: without its copies and group."""
+def _likenesses(pictures: Split, descriptors: Tensor, bursts: bool) -> tuple[Tensor, Tensor]:
+    """The references, and each picture's likeness to them as if it were new: without its twins and group."""
     chosen = np.isin(pictures.rows, pictures.sample(MAX_REFERENCES).rows)
-    references, lots = packed(descriptors[torch.from_numpy(chosen)]), pictures.lots()
+    references, lots = packed(descriptors[torch.from_numpy(chosen)]), pictures.lots(bursts)
     return references, likeness(descriptors, references, torch.from_numpy(lots[:, None] == lots[chosen]))

@@ -81,13 +81,14 @@ class Classifier:
         inputs: Any,
         *,
         top: int = 1,
-        threshold: float = DEFAULT_THRESHOLDS.probability,
+        threshold: float | None = None,
         familiarity: float = DEFAULT_THRESHOLDS.familiarity,
     ) -> list[Prediction]:
         """An answer for each picture in `inputs`, in order.
 
         `inputs` is a file, a folder, bytes, a Pillow image, an array, a batch, or a list of any of these.
         A picture is unsure below `threshold` (its probability) or `familiarity`; 0 turns either test off.
+        The default threshold is the model's own.
         """
         return list(self.stream(inputs, top, Thresholds(threshold, familiarity)))
 
@@ -130,6 +131,7 @@ class Classifier:
             self.views,
             self.calibration.temperature if self.calibration else None,
             self.stated_classes,
+            Judge(self.calibration).least_probability,
         )
         model_file.write(Path(path), description, tensors)
 
@@ -144,7 +146,9 @@ class Classifier:
         }
         calibration = None
         if said.temperature is not None:
-            calibration = Calibration(said.temperature, tensors.pop(_REFERENCES), tensors.pop(_LIKENESSES))
+            calibration = Calibration(
+                said.temperature, tensors.pop(_REFERENCES), tensors.pop(_LIKENESSES), said.threshold
+            )
         if model is not None:
             model.load_state_dict(fit(model, tensors, f"{path} does not fit this {type(model).__name__}"))
             try:

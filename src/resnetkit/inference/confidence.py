@@ -13,18 +13,19 @@ from torch.nn import functional as F
 from resnetkit.support.errors import UserError
 
 NEIGHBOURS = 3
+UNCALIBRATED_THRESHOLD = 0.6
 
 
 @dataclass(frozen=True)
 class Thresholds:
     """When a picture is marked unsure. A threshold of 0 turns its test off."""
 
-    probability: float = 0.6  # ambiguous: the best class has less than this
+    probability: float | None = None  # ambiguous: the best class has less than this, or than the model asks
     familiarity: float = 0.05  # unfamiliar: fewer than this share of the run's own pictures were as strange
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if not 0 <= value <= 1:
+            if value is not None and not 0 <= value <= 1:
                 raise UserError(f"The {name} threshold must be between 0 and 1, not {value}.")
 
 
@@ -38,6 +39,7 @@ class Calibration:
     temperature: float  # logits are divided by it
     references: Tensor  # (R, D) int8: the packed descriptors of pictures like those it was trained on
     likenesses: Tensor  # (V,): the likeness of some of its pictures to the references, copies left out
+    threshold: float = UNCALIBRATED_THRESHOLD  # the least probability of a sure answer, unless the user says
 
     def least_likeness(self, thresholds: Thresholds) -> float:
         """Below this a picture is unfamiliar.
@@ -91,7 +93,8 @@ class Judge(torch.nn.Module):
         if calibration is None and thresholds.familiarity not in (0, DEFAULT_THRESHOLDS.familiarity):
             raise UserError("familiarity would have no effect: only a calibrated model has that test.")
         self.temperature = calibration.temperature if calibration else 1.0
-        self.least_probability = thresholds.probability
+        usual = calibration.threshold if calibration else UNCALIBRATED_THRESHOLD
+        self.least_probability = usual if thresholds.probability is None else thresholds.probability
         known = (
             calibration if calibration and thresholds.familiarity and len(calibration.likenesses) else None
         )

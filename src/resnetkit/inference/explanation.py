@@ -11,7 +11,8 @@ from torch.nn import functional as F
 
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.scoring import device_of, evaluating
-from resnetkit.models import Network
+from resnetkit.models import Network, ResNet
+from resnetkit.models.covariance import covariance_root
 from resnetkit.support.errors import UserError, unknown
 
 FINER = 4  # points of a map for each cell of the network's last one, each way
@@ -31,10 +32,9 @@ def activation_maps(
             )
             wanted = torch.tensor(classes[start : start + size], device=device)
             if isinstance(network, Network) and classifier.scorer.ours:
-                features, weights = _from_head(network, images, wanted)
+                maps.append(_from_head(network, images, wanted).cpu())
             else:
-                features, weights = _from_gradient(network, images, wanted)
-            maps.append(torch.einsum("nchw,nc->nhw", features, weights).cpu())
+                maps.append(_from_gradient(network, images, wanted).cpu())
     if not maps:
         return np.empty((0, 1, 1), np.float32)
     coarse = torch.cat(maps)
@@ -61,15 +61,39 @@ def class_index(classes: Sequence[str], label: str | int) -> int:
 
 
 @torch.enable_grad()
-def _from_head(network: Network, images: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
-    """The last map, and each channel's weight for the class. With a linear head that is `fc.weight`."""
+def _from_head(network: Network, images: Tensor, classes: Tensor) -> Tensor:
+    """The last map, weighted for the class. With a linear head the weights are `fc.weight`."""
     with torch.no_grad():
-        features = network.features(images)
-    return _weighted(features.requires_grad_(), network.fc(network.pool(features)), classes)
+        stages = network.stages(images)
+    if isinstance(network, ResNet) and network.covariance is not None:
+        return _from_covariance(network, network.covariance.reduce(stages[-2]), stages[-1], classes)
+    features = stages[-1].requires_grad_()
+    return _weighted(features, _evidence(network.fc(network.pool(features)), classes))
+
+
+def _from_covariance(network: Network, reduced: Tensor, last: Tensor, classes: Tensor) -> Tensor:
+    """Each place's part in the class's logit, weighted by how strongly the last stage answers there.
+
+    Such a head finds some evidence in a plain background too, which would show as speckle.
+    """
+    reduced, last = reduced.detach().requires_grad_(), last.requires_grad_()
+    pooled, root, matrix = network.pool(last), covariance_root(reduced), network.fc.weight.detach()
+    weights = (matrix[classes] - matrix.mean(0)).split([pooled.shape[1], root.shape[1]], dim=1)
+    coarse = _weighted(
+        last, (weights[0] * pooled / pooled.detach().norm(dim=1, keepdim=True).clamp(min=1e-12)).sum()
+    )
+    whole = (weights[1] * root).sum(1)
+    (gradient,) = torch.autograd.grad(whole.sum(), reduced)
+    with torch.no_grad():
+        # The root ignores the map's scale, so the gradient gives only how a place differs from its share.
+        shares = F.normalize(reduced.square().sum(1), p=1, dim=(1, 2))
+        fine = (reduced * gradient).sum(1) + whole[:, None, None] * shares
+        fine = 4 * F.avg_pool2d(F.avg_pool2d(fine, 3, 1, 1), 3, 2, 1)  # onto the last stage's cells
+        return (coarse + fine).relu() * last.norm(dim=1)
 
 
 @torch.enable_grad()
-def _from_gradient(network: nn.Module, images: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+def _from_gradient(network: nn.Module, images: Tensor, classes: Tensor) -> Tensor:
     """The same for any module, whose last map is found with hooks.
 
     The gradient is asked for through the images, so frozen weights do not matter.
@@ -91,17 +115,18 @@ def _from_gradient(network: nn.Module, images: Tensor, classes: Tensor) -> tuple
             hook.remove()
     if not maps or maps[0] is images or not maps[0].requires_grad:
         raise UserError("This model has no feature map, so there is no class activation map to draw.")
-    return _weighted(maps[0], logits, classes)
+    return _weighted(maps[0], _evidence(logits, classes))
 
 
-def _weighted(features: Tensor, logits: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
-    """A channel's weight is its mean gradient, as in Grad-CAM (Selvaraju et al. 2017).
+def _evidence(logits: Tensor, classes: Tensor) -> Tensor:
+    """The softmax ignores whatever all classes share, so that is taken off."""
+    return (logits.gather(1, classes[:, None]) - logits.mean(1, keepdim=True)).sum()
 
-    The softmax ignores whatever all classes share, so that is taken off first.
-    """
-    evidence = logits.gather(1, classes[:, None]) - logits.mean(1, keepdim=True)
-    (gradient,) = torch.autograd.grad(evidence.sum(), features)
-    return features.detach(), gradient.mean((2, 3))
+
+def _weighted(features: Tensor, evidence: Tensor) -> Tensor:
+    """A channel's weight is its mean gradient, as in Grad-CAM (Selvaraju et al. 2017)."""
+    (gradient,) = torch.autograd.grad(evidence, features)
+    return torch.einsum("nchw,nc->nhw", features.detach(), gradient.mean((2, 3)))
 
 
 def _strides_off_centre(network: nn.Module) -> bool:

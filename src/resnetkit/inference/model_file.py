@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from resnetkit.data import Preprocessing
+from resnetkit.inference.confidence import UNCALIBRATED_THRESHOLD
 from resnetkit.inference.views import Views
 from resnetkit.models import Architecture
 from resnetkit.support.errors import UserError
@@ -31,6 +32,7 @@ class Description:
     views: Views
     temperature: Annotated[float, Field(gt=0)] | None  # None if uncalibrated
     stated_classes: bool = False
+    threshold: Annotated[float, Field(ge=0, le=1)] = UNCALIBRATED_THRESHOLD
 
 
 def write(path: Path, description: Description, tensors: Mapping[str, Tensor]) -> None:

@@ -35,7 +35,8 @@ _TURN = threading.RLock()
 class Scores(NamedTuple):
     logits: Tensor  # (N, classes), averaged over the views
     one_view_logits: Tensor
-    embeddings: Tensor  # (N, D): what the head takes
+    features: Tensor  # (N, F): what the last linear layer takes
+    embeddings: Tensor  # (N, D): the same, but without a covariance
     descriptors: Tensor  # (N, E): unit vectors, for the likeness of two pictures
 
 
@@ -57,19 +58,24 @@ def device_of(network: nn.Module) -> torch.device:
     return next((tensor.device for tensor in network.parameters()), torch.device("cpu"))
 
 
+def last_linear(network: nn.Module) -> nn.Linear | None:
+    return next((m for m in reversed(list(network.modules())) if isinstance(m, nn.Linear)), None)
+
+
 class _Parts(nn.Module):
-    """One of our networks as (logits, embedding, and a vector for each stage)."""
+    """One of our networks as (logits, features, embedding, and a vector for each stage)."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        *earlier, last = self.network.stages(images)
-        embeddings = self.network.pool(last)
+        *earlier, last = maps = self.network.stages(images)
+        features, embeddings = self.network.pool_stages(maps), self.network.pool(last)
         # A hidden layer keeps only what tells the classes apart, so any picture looks like one of them.
         pooled = embeddings if getattr(self.network, "hidden", None) is None else last.mean((2, 3))
-        return self.network.fc(embeddings), embeddings, pooled, *(stage.mean((2, 3)) for stage in earlier)
+        stages = (stage.mean((2, 3)) for stage in earlier)
+        return self.network.fc(features), features, embeddings, pooled, *stages
 
 
 class Scorer(nn.Module):
@@ -123,8 +129,8 @@ class Scorer(nn.Module):
         views = self.views.of(self.preprocessing.normalise(pictures))
         outputs = (snapshot or self._run)(torch.cat(views) if len(views) > 1 else views[0])
         logits, *vectors = (output.unflatten(0, (len(views), -1)) for output in outputs)
-        embeddings, *stages = (vector[0] for vector in vectors)
-        return Scores(logits.mean(0), logits[0], embeddings, describe(stages or [embeddings]))
+        features, embeddings, *stages = (vector[0] for vector in vectors)
+        return Scores(logits.mean(0), logits[0], features, embeddings, describe(stages or [embeddings]))
 
     def score(self, pictures: np.ndarray, snapshot: Body | None = None) -> Scores:
         """`forward` in evaluation mode and float32, on the network's device, with results on the CPU."""
@@ -137,12 +143,12 @@ class Scorer(nn.Module):
             return Scores(*(part.cpu() for part in self(torch.tensor(pictures, device=device), snapshot)))
 
     def _run(self, images: Tensor) -> tuple[Tensor, ...]:
-        """The logits and then the embedding, with any further vectors that describe the pictures."""
+        """The logits, the features and the embedding, with any further vectors that describe the pictures."""
         if self.ours:
             return self.body(images)
         # In someone else's module, the embedding is what its last linear layer took, or else the logits.
         taken: list[Tensor] = []
-        heads = [module for module in self.network.modules() if isinstance(module, nn.Linear)][-1:]
+        heads = filter(None, [last_linear(self.network)])
         hooks = [head.register_forward_pre_hook(lambda _, inputs: taken.append(inputs[0])) for head in heads]
         try:
             logits = self.body(images.contiguous())  # `x.view(n, -1)` fails on channels-last
@@ -151,4 +157,5 @@ class Scorer(nn.Module):
                 hook.remove()
         if not isinstance(logits, Tensor) or logits.ndim != 2:
             raise UserError("The model must return one tensor of logits, of shape (pictures, classes).")
-        return logits, taken[-1] if taken and taken[-1].ndim == 2 else logits
+        features = taken[-1] if taken and taken[-1].ndim == 2 else logits
+        return logits, features, features

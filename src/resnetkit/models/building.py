@@ -50,7 +50,7 @@ def assemble(architecture: Architecture) -> Network:
         network = QuickNet(a.layers, a.num_classes, head_scale=a.head_scale, **common)
     else:
         kind, fields = BLOCKS[a.block]
-        fields += ("stem", "stem_width", "head_width", "head_bypass", "concat_pool")
+        fields += ("stem", "stem_width", "head_width", "head_bypass", "concat_pool", "head_covariance")
         common |= {field: getattr(a, field) for field in fields}
         shortcut = "A" if a.plain else a.shortcut  # unused in a plain network, so it gets no weights
         network = ResNet(kind, a.layers, a.num_classes, shortcut=shortcut, **common)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from resnetkit.models.blocks import Block, Norm, PreActBlock, conv
+from resnetkit.models.covariance import CovariancePool
 from resnetkit.models.shortcuts import Shortcut, make_shortcut
 
 Stem = Literal["imagenet", "deep", "small"]
@@ -24,8 +25,12 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def pool(self, features: Tensor) -> Tensor:
-        """From the last map (N, C, H, W) to the embedding (N, D) that `fc` takes."""
+        """From the last map (N, C, H, W) to the embedding (N, D)."""
         raise NotImplementedError
+
+    def pool_stages(self, maps: Sequence[Tensor]) -> Tensor:
+        """From the maps of `stages` to what `fc` takes. Most networks use only the last."""
+        return self.pool(maps[-1])
 
     def finish(self, x: Tensor) -> Tensor:
         """What follows the last stage, before the pool."""
@@ -78,7 +83,8 @@ class ResNet(Network):
     `block_options` if there are any. Stage i has `layers[i]` blocks of `widths[i]` channels, and each
     stage after the first halves the map. `head_width` puts a hidden layer, or several, between the
     pool and `fc`. With `head_bypass` the pool gets the output of the last two stages, and with `concat_pool`
-    it gives each channel's maximum and then its mean, as fastai's does.
+    it gives each channel's maximum and then its mean, as fastai's does. With `head_covariance`, `fc` also
+    gets the covariance of the last stage's input, reduced to that many channels.
     """
 
     def __init__(
@@ -95,6 +101,7 @@ class ResNet(Network):
         head_width: int | Sequence[int] = 0,
         head_bypass: bool = False,
         concat_pool: bool = False,
+        head_covariance: int = 0,
         norm: Norm = nn.BatchNorm2d,
         **block_options: Any,
     ) -> None:
@@ -113,6 +120,7 @@ class ResNet(Network):
 
         channels = stem_width
         for stage, (count, width) in enumerate(zip(layers, widths, strict=True), start=1):
+            entering = channels
             bypassing = channels if head_bypass and stage == len(layers) else 0
             blocks = BypassedStage() if bypassing else nn.Sequential()
             out_channels = width * getattr(block, "expansion", 1)
@@ -128,7 +136,8 @@ class ResNet(Network):
         self.avgpool = nn.AdaptiveAvgPool2d(1)
         self.concat_pool = concat_pool
         self.hidden, channels = _hidden_layers(2 * channels if concat_pool else channels, head_width)
-        self.fc = nn.Linear(channels, num_classes)
+        self.covariance = CovariancePool(entering, head_covariance) if head_covariance else None
+        self.fc = nn.Linear(channels + (self.covariance.out_features if self.covariance else 0), num_classes)
 
     def stem(self, x: Tensor) -> Tensor:
         return self.maxpool(self.relu(self.bn1(self.conv1(x))))
@@ -141,6 +150,13 @@ class ResNet(Network):
         if self.concat_pool:
             x = torch.cat([features.amax((2, 3)), x], dim=1)
         return x if self.hidden is None else self.hidden(x).relu()
+
+    def pool_stages(self, maps: Sequence[Tensor]) -> Tensor:
+        x = self.pool(maps[-1])
+        return x if self.covariance is None else torch.cat([F.normalize(x), self.covariance(maps[-2])], 1)
+
+    def embed(self, x: Tensor) -> Tensor:
+        return super().embed(x) if self.covariance is None else self.pool_stages(self.stages(x))
 
 
 def _hidden_layers(channels: int, widths: int | Sequence[int]) -> tuple[nn.Module | None, int]:

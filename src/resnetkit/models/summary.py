@@ -44,8 +44,10 @@ def summarise(architecture: Architecture, image_size: int | None = None) -> Summ
     untouched = {name: torch.empty(t.shape, dtype=t.dtype) for name, t in network.state_dict().items()}
     network.load_state_dict(untouched, assign=True)
 
+    maps: list[Tensor] = []
+
     def head(x: Tensor) -> Tensor:
-        return network.fc(network.pool(network.finish(x)))
+        return network.fc(network.pool_stages([*maps[:-1], network.finish(x)]))
 
     layers = list(zip(network.layers(), architecture.layers, strict=True))
     parts: list[tuple[str, Callable[[Tensor], Tensor], int]] = [("stem", network.stem, 0)]
@@ -63,7 +65,7 @@ def summarise(architecture: Architecture, image_size: int | None = None) -> Summ
     x, stages = torch.empty(0, *shape), []
     for name, part, blocks in [*parts, ("head", head, 0)]:
         ran.clear()
-        x = part(x)
+        maps.append(x := part(x))
         stages.append(Stage(name, blocks, tuple(x.shape[1:]), *map(sum, zip(*ran, strict=True))))
     totals = sum(stage.parameters for stage in stages), sum(stage.multiply_adds for stage in stages)
     return Summary(architecture.name, architecture.depth, shape, *totals, stages, architecture)

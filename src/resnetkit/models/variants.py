@@ -40,6 +40,7 @@ class Architecture:
     head_width: HeadWidth = 0  # of a hidden layer before `fc`, or of each of several; 0 for none
     concat_pool: bool = False  # the head sees each channel's maximum as well as its mean
     head_bypass: bool = False  # the head sees the last stage's input too
+    head_covariance: Annotated[int, Field(ge=0, le=256)] = 0  # and the covariance of so many channels of it
     head_scale: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
 
     def __post_init__(self) -> None:
@@ -50,7 +51,9 @@ class Architecture:
             "groups and group_width are for the bottleneck block": self.block == "bottleneck"
             or (self.groups, self.group_width) == (1, 64),
             "stride_first is for bottleneck blocks": "bottleneck" in self.block or not self.stride_first,
-            "head_bypass needs two stages, and not the whitening stem": not self.head_bypass
+            "head_bypass and head_covariance need two stages, and not the whitening stem": not (
+                self.head_bypass or self.head_covariance
+            )
             or (len(self.layers) > 1 and not quick),
             "concat_pool is not for the whitening stem": not (quick and self.concat_pool),
             "head_scale is for the whitening stem": quick or self.head_scale == 1,

@@ -38,9 +38,10 @@ class PathGradients:
         network = deepcopy(checked(model)).eval().requires_grad_(False)
         if type(network).forward is not Network.forward:
             raise UserError(f"{type(network).__name__} has a forward of its own, so its paths are unknown.")
-        if isinstance(network.layers()[-1], BypassedStage):
+        if isinstance(network.layers()[-1], BypassedStage) or getattr(network, "covariance", None):
             raise UserError(
-                "This model has a way round its last stage (head_bypass), which is no block's path."
+                "This model has a way round its last stage (head_bypass or head_covariance), "
+                "which is no block's path."
             )
         units: list[nn.Module] = []
         for stage in network.layers():

@@ -5,7 +5,7 @@ Every setting has a name of its own, so the tables of a file and the prefix of a
 
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields
 from itertools import permutations
@@ -18,8 +18,9 @@ from resnetkit.support.errors import UserError, unknown
 from resnetkit.support.files import write_text
 from resnetkit.support.plain import plain
 from resnetkit.support.progress import SILENT, Progress
+from resnetkit.training.migration import from_format_1
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 1_000_000
 TABLES = ("recipe", "augmentation", "model")
 DEPENDANTS = {"recipe": ("recipe", "augmentation"), "model": ("model",)}
@@ -32,8 +33,10 @@ OWN_MODULE = "module:"  # how a config names a model that exists only in the use
 Typed = dict[str, Any]
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """The tables of a TOML file, without its format version."""
+def read_config(
+    path: Path, progress: Progress = SILENT, on_migration: Callable[[], None] = lambda: None
+) -> dict[str, Any]:
+    """The tables of a TOML file, in today's format. `on_migration` is called if that drops settings."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -48,8 +51,13 @@ def read_config(path: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UserError(f"{path} is not valid TOML: {error}.{_quoted_line(text, error)}") from error
     version = tables.pop("format", FORMAT)
-    if version != FORMAT:
-        raise UserError(f"{path} has format = {version!r}, and this resnetkit reads format = {FORMAT}.")
+    if version == 1:
+        tables, dropped = from_format_1(tables)
+        if dropped:
+            progress.note(f"{path} is for an earlier finetune recipe. Not used: {', '.join(dropped)}.")
+            on_migration()
+    elif version != FORMAT:
+        raise UserError(f"{path} has format = {version!r}, and this resnetkit reads formats 1 to {FORMAT}.")
     return tables
 
 
@@ -112,7 +120,7 @@ def _leaves(pairs: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
 
 def over_config(typed: Typed, path: Path, progress: Progress = SILENT) -> Typed:
     """`typed` laid over a file. Naming another recipe or model sets the file's tables for it aside."""
-    tables = read_config(path)
+    tables = read_config(path, progress)
     if not (stored := flatten(tables.items())):
         progress.note(f"{path} holds no settings.")
     for choice, dependants in DEPENDANTS.items():

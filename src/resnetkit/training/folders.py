@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ import filelock
 
 from resnetkit.support.errors import UserError
 from resnetkit.support.files import is_partial, patiently, refuse_inside, write_text
+from resnetkit.support.progress import Progress
 from resnetkit.support.shell import quoted
 from resnetkit.training.config import write_config
 
@@ -56,6 +58,13 @@ class RunFolder:
         for partial in filter(is_partial, self.path.iterdir()):
             with suppress(OSError):
                 partial.unlink()
+
+    def set_aside(self, progress: Progress) -> None:
+        """Keep the files of a recipe that is gone under other names, so that the run begins again."""
+        if self.checkpoint.exists():
+            shutil.copyfile(self.config, self.config.with_stem("earlier-config"))
+            kept = self.checkpoint.replace(self.checkpoint.with_stem("earlier-checkpoint"))
+            progress.note(f"The run begins again under the new recipe. Its checkpoint is now {kept.name}.")
 
     def write_metrics(self, records: Iterable[Mapping[str, Any]]) -> None:
         write_text(self.metrics, "".join(f"{json.dumps(record)}\n" for record in records))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from resnetkit.data import Dataset, Preprocessing, Split
 from resnetkit.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD
@@ -57,13 +57,17 @@ def train_from_scratch(job: Job) -> Classifier:
 
     classifier = Classifier(network, design, dataset.classes, preprocessing, recipe.views)
     classifier.scorer.may_accelerate = job.settings.accelerate
-    batches: Batches = job.batches(preprocessing)
-    if not make_channels_last(network, example):
-        batches = ChannelsFirst(batches)
+    batches = batches_for(job, network, preprocessing)
     with trimmed(live_taps(network, example) if design and may_trim(recipe) else {}):
         fast = job.fast(network, recipe.epochs)
         job.trainer(network).fit(fast, batches, recipe, validate=watcher(classifier, dataset))
     return classifier
+
+
+def batches_for(job: Job, network: nn.Module, preprocessing: Preprocessing) -> Batches:
+    """The training batches, in the fastest layout that the network takes."""
+    batches, example = job.batches(preprocessing), torch.zeros(1, 3, *job.recipe.size, device=job.device)
+    return batches if make_channels_last(network, example) else ChannelsFirst(batches)
 
 
 @torch.no_grad()

@@ -95,6 +95,12 @@ class Trainer:
             self.state.decisions[name] = self.world.share(choose)
         return self.state.decisions[name]
 
+    def restore(self) -> None:
+        """Give the network the checkpoint's weights now, for work that comes before the first phase."""
+        self._restore_weights()
+        if self._saved and not (self.state.phase or self.state.step):  # that work may change them
+            self._saved.weights = {}
+
     def fit(
         self,
         module: nn.Module,

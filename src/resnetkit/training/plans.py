@@ -79,7 +79,7 @@ def plan(
     with progress.task("Choosing settings"):
         recipe = world.share(settle)
 
-    split = dataset.with_validation(recipe.holdout, recipe.holdout_limit, notes)
+    split = dataset.with_validation(recipe.holdout, recipe.holdout_limit, notes, recipe.bursts)
     if len(set(world.gather(split.digest))) > 1:
         raise SharedError("The processes see different data. Give every machine the same files.")
     sizes = ", ".join(f"{len(part):,} {part.name}" for part in split.splits.values())
@@ -141,8 +141,9 @@ def settle_recipe(
     recipe = validated(method.kind, values)
     if folder.checkpoint.exists():  # what looks typed may be the default of the release that began the run
         return recipe
+    chosen, usual = (vars(one) | vars(one.augmentation) for one in (recipe, defaults))
     for key, need in recipe.unused().items():
-        if key in typed and getattr(recipe, key) != getattr(defaults, key):
+        if key in typed and chosen[key] != usual[key]:
             raise UserError(f"The setting {key} would have no effect: it needs {need}.")
     if "validation" in dataset.splits and recipe.holdout != defaults.holdout:
         progress.note("holdout is not used, since the data has a validation split of its own.")

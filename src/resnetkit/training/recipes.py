@@ -29,6 +29,7 @@ class Recipe(Optimisation):
 
     holdout: Annotated[float, Field(ge=0, lt=1)] = 0.15  # to validate on, if the data has no such split
     holdout_limit: Annotated[int, Field(ge=1)] = 5000
+    bursts: bool = False  # whether near-twins are held out together, and a small class gets its share
     calibrate: bool = True
     mirror_view: bool = False  # at test time, if training mirrors too
     view_shift: Count = 0  # pixels by which two more views are moved

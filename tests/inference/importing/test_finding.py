@@ -352,6 +352,6 @@ def test_a_network_with_fastais_head_explains_and_fine_tunes(imported, tmp_path)
     pictures = np.random.default_rng(0).integers(0, 256, (12, 32, 32, 3), np.uint8)
     rk.explain(path, pictures[:1], out=tmp_path / "maps")
     assert list((tmp_path / "maps").glob("*.*"))
-    options = {"recipe": "finetune", "epochs": 1, "accelerate": False, "head_width": 8, "flip": False}
+    options = {"recipe": "finetune", "epochs": 1, "accelerate": False, "flip": False}
     run = rk.train((pictures, np.arange(12) % 2), model=str(path), out=tmp_path / "run", **options)
     assert rk.load(run).classes == ("0", "1")

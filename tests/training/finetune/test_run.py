@@ -1,6 +1,5 @@
 import shutil
 import signal
-import tomllib
 from contextlib import nullcontext
 
 import numpy as np
@@ -9,16 +8,13 @@ import torch
 from safetensors.torch import load_file
 
 import resnetkit as rk
-from resnetkit.data import Mirror
 from resnetkit.data.hub import HubError
 from resnetkit.training.finetune import features
-from resnetkit.training.finetune.phases import SCORE, Phases
 from resnetkit.training.stopping import Stopped
-from tests.data.making import Notes, arrows, class_folders
+from tests.data.making import Notes, class_folders
 from tests.training.helpers import records_of, same_model, small_net
 
 pytestmark = pytest.mark.usefixtures("no_report")
-BRIEF = {"head_width": 32, "accelerate": False, "epochs": 10, "batch_size": 32}
 
 
 class StopIn(Notes):
@@ -39,7 +35,9 @@ class StopIn(Notes):
 
 def train(data, model, **options):
     notes = options.pop("progress", None) or Notes()
-    return rk.train(data, model=model, progress=notes, **BRIEF | options), "\n".join(notes.lines)
+    return rk.train(data, model=model, progress=notes, **{"accelerate": False} | options), "\n".join(
+        notes.lines
+    )
 
 
 def changed_parts(run, start):
@@ -49,85 +47,67 @@ def changed_parts(run, start):
 
 
 def test_an_earlier_model_learns_new_classes_with_its_layers_frozen(photos, earlier):
-    start = earlier()
-    run, said = train(photos, start, unfreeze="none", epochs=60, accelerate=True)
+    run, said = train(photos, start := earlier())
     assert (run.recipe, run.classes, run.split) == ("finetune", ["blue", "green", "red"], "test")
-    assert run.accuracy > 0.9 and "fast kernels" in said
+    assert run.accuracy > 0.9 and "layers as they are" in said and "%" not in said
     assert changed_parts(run, start) == set()  # batch-norm statistics too
     assert rk.load(run).preprocessing.mean == (0.4, 0.5, 0.6)
-    assert rk.evaluate(run, photos, progress=Notes()).accuracy == run.accuracy
-    head_alone = records_of(run)[-1]["validation_balanced_accuracy"]
-    assert rk.evaluate(run, photos, split="validation", progress=Notes()).balanced_accuracy == pytest.approx(
-        head_alone
-    )
+    assert rk.evaluate(run, photos, progress=Notes()).accuracy == records_of(run)[-1]["test_accuracy"]
+    assert train(photos, run.run)[0].accuracy > 0.9
 
 
 @pytest.mark.parametrize(
     ("unfreeze", "parts"),
-    [("last", {"layer4"}), ("all", {"conv1", "layer1", "layer2", "layer3", "layer4"})],
+    [("last", {"layer4"}), ("all", {"conv1", "bn1", "layer1", "layer2", "layer3", "layer4"})],
 )
-def test_unfreezing_trains_those_layers_for_the_typed_epochs(photos, earlier, unfreeze, parts):
-    run, _ = train(photos, start := earlier(), unfreeze=unfreeze, epochs=2)
-    assert changed_parts(run, start) == parts
-    assert sum(record["phase"] == 1 for record in records_of(run)) == 2
+def test_unfreezing_trains_those_layers_for_the_typed_epochs_and_rate(photos, earlier, unfreeze, parts):
+    options = {"epochs": 2, "lr": 0.003, "schedule": "constant", "accelerate": unfreeze == "all"}
+    run, _ = train(photos, start := earlier(), unfreeze=unfreeze, **options)
+    assert changed_parts(run, start) == parts and run.accuracy > 0.9
+    assert [record["lr"] for record in records_of(run)] == [0.003, 0.003]
 
 
-def test_a_useless_last_stage_is_dropped_unless_the_user_keeps_it(photos, earlier):
-    run, said = train(photos, earlier(blind=True), unfreeze="none")
-    assert rk.load(run).architecture.layers == (1, 1, 1) and "first 3 of its 4 stages" in said
-    assert run.accuracy > 0.9
-    plain, _ = train(photos, earlier(blind=True), unfreeze="none", stages=4, head_width=0)
+def test_the_head_sees_past_a_useless_last_stage_unless_it_is_the_standard_one(photos, earlier):
+    assert train(photos, earlier(blind=True), unfreeze="none")[0].accuracy > 0.9
+    plain, _ = train(photos, earlier(blind=True), unfreeze="none", head_covariance=0)
     assert load_file(plain.model)["fc.weight"].shape == (3, 16) and plain.accuracy < 0.5
-    again, _ = train(photos, run.run, unfreeze="none")
-    assert again.accuracy > 0.9
 
 
-def test_a_head_on_all_stages_sees_the_last_two(photos, earlier):
-    run, _ = train(photos, earlier(blind=True), unfreeze="none", stages=4, epochs=60)
-    assert load_file(run.model)["hidden.weight"].shape == (32, 16 + 16) and run.accuracy > 0.9
-    assert train(photos, run.run, unfreeze="none", epochs=60)[0].accuracy > 0.9
+def test_the_model_exports_to_onnx_and_names_the_way_to_torchvision(photos, earlier):
+    pytest.importorskip("onnxruntime")
+    run, _ = train(photos, earlier())
+    assert rk.export(run, "model.onnx", progress=Notes()).difference < 1e-3
+    with pytest.raises(rk.UserError, match="head_covariance=0"):
+        rk.export(run, "model.pth", progress=Notes())
 
 
-def pretend_that_the_head_scores(score, monkeypatch):
-    fit_head = Phases.fit_head
-    monkeypatch.setattr(Phases, "fit_head", lambda *given: fit_head(*given) | {SCORE: score})
+def test_layers_are_trained_where_the_head_is_not_enough(earlier):
+    noise = np.random.default_rng(0).integers(0, 256, (40, 32, 32, 3), np.uint8)
+    run, said = train((noise, np.arange(40) % 2), earlier())
+    assert "Now the layers are trained" in said and records_of(run)[-1]["step"] > 0
 
 
 def test_trained_layers_that_validate_worse_are_dropped(photos, earlier, monkeypatch):
-    head_alone, _ = train(photos, earlier(), unfreeze="none")
-    pretend_that_the_head_scores(1.1, monkeypatch)
-    run, said = train(photos, earlier(), good_enough=1)
-    assert "layers are dropped" in said and records_of(run)[-1]["phase"] == 1
-    assert same_model(run, head_alone)
+    def ruin(job, recipe, classifier, trainer, refits):
+        classifier.network.conv1.weight.data.zero_()
+
+    monkeypatch.setattr("resnetkit.training.finetune.run._train_layers", ruin)
+    run, said = train(photos, earlier(), epochs=1)
+    assert "layers are dropped" in said and same_model(run, train(photos, earlier(), unfreeze="none")[0])
 
 
-def test_trained_layers_are_kept_if_validation_cannot_tell(photos, earlier, monkeypatch):
-    pretend_that_the_head_scores(0.9, monkeypatch)
-    monkeypatch.setattr(Phases, "fit_layers", lambda *_: {SCORE: 0.9 - 1 / 21})  # one picture worse
-    assert "layers are kept" in train(photos, earlier(), good_enough=1)[1]
-
-
-def test_layers_that_suit_the_pictures_are_left_alone_unless_a_bar_is_typed(photos, earlier, monkeypatch):
-    monkeypatch.setattr("resnetkit.training.finetune.recipe.TINY", 0)
-    monkeypatch.setattr("resnetkit.training.finetune.run._held_out_accuracy", lambda *_: 0.5)
-    monkeypatch.setattr("resnetkit.training.finetune.examples.loss_of", lambda _, widths, __: 1 / len(widths))
-    run, said = train(photos, earlier())
-    assert "layers suit these pictures" in said and records_of(run)[-1]["phase"] == 0
-    assert records_of(train(photos, earlier(), good_enough=0.9, epochs=1)[0])[-1]["phase"] == 1
-
-
-def test_stops_in_every_part_end_in_the_unbroken_runs_weights(photos, earlier, picture_cache, monkeypatch):
-    pretend_that_the_head_scores(0.1, monkeypatch)
-    options = {"model": earlier(), "stochastic_depth": 0.1, "good_enough": 1}
-    whole, said = train(photos, **options)
-    assert "layers are kept" in said and "layer1" in changed_parts(whole, options["model"])
+def test_a_stop_leaves_a_model_and_ends_in_the_unbroken_runs_weights(photos, earlier, picture_cache):
+    options = {"model": earlier(), "stochastic_depth": 0.1, "unfreeze": "all", "epochs": 2}
+    whole, _ = train(photos, **options)
     shutil.rmtree(picture_cache)
     with pytest.raises(Stopped):
-        train(photos, out="run", progress=StopIn("Computing validation features", 1), **options)
-    for stop in (StopIn("Training the head", 4), StopIn("Training the layers", 9), StopIn("Calibrating", 1)):
-        with pytest.raises(Stopped):
-            rk.resume("run", progress=stop)
-        shutil.rmtree(picture_cache)
+        train(photos, out="run", progress=StopIn("Computing features", 1), **options)
+    with pytest.raises(Stopped):
+        rk.resume("run", progress=StopIn("Training the layers", 8))
+    so_far = rk.evaluate("run", photos, progress=Notes())
+    assert so_far.accuracy > 0.9 and so_far.calibrated
+    with pytest.raises(Stopped):
+        rk.resume("run", progress=StopIn("Scoring", 1))
     assert same_model(rk.resume("run", progress=Notes()), whole)
 
 
@@ -135,7 +115,7 @@ def test_a_second_run_takes_its_features_from_the_cache_and_its_settings_from_th
     photos, earlier, monkeypatch
 ):
     first, _ = train(photos, earlier(), seed=3, unfreeze="none")
-    monkeypatch.delattr(features.Extractor, "_compute")
+    monkeypatch.delattr(features, "_compute")
     assert same_model(rk.train(config=first.run / "config.toml", progress=Notes()), first)
 
 
@@ -161,7 +141,7 @@ def test_a_rare_class_gets_the_benefit_of_the_doubt(earlier):
         return images.astype(np.uint8), labels
 
     data = {"train": tinted([400, 8], 0), "test": tinted([60, 60], 1)}
-    run, _ = train(data, earlier(), unfreeze="none", epochs=20)  # the default number
+    run, _ = train(data, earlier(), unfreeze="none")
     assert run.balanced_accuracy > 0.8
 
 
@@ -171,23 +151,31 @@ def test_classes_of_one_and_two_photos(earlier, tmp_path):
     assert rk.evaluate(run, tmp_path / "few", split="train", progress=Notes()).total >= 2
 
 
-def test_your_own_module_is_trained_whole(photos):
-    module = small_net()
-    before = module[0].weight.clone()
-    run = rk.train(
-        photos, model=module, recipe="finetune", epochs=1, size=16, accelerate=False, progress=Notes()
-    )
-    assert not torch.equal(module[0].weight, before)
-    assert tomllib.loads((run.run / "config.toml").read_text())["recipe"]["unfreeze"] == "all"
+def test_your_own_module_gets_the_same_recipe_and_resumes(photos):
+    options = {"recipe": "finetune", "unfreeze": "all", "epochs": 2, "size": 16}
+    whole, _ = train(photos, module := small_net(), **options)
+    assert whole.accuracy > 0.9 and not torch.equal(module[0].weight, small_net()[0].weight)
+    with pytest.raises(Stopped):
+        train(photos, small_net(), out="run", progress=StopIn("Computing features", 1), **options)
+    with pytest.raises(Stopped):
+        rk.resume("run", model=small_net(seed=1), progress=StopIn("Training the layers", 8))
+    assert same_model(rk.resume("run", model=small_net(seed=2), progress=Notes()), whole)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_head_that_is_frozen_or_not_linear_is_not_overwritten(photos, frozen):
+    module = small_net() if frozen else small_net().append(torch.nn.Softplus())
+    before = module[9].requires_grad_(not frozen).weight.clone()
+    train(photos, module, recipe="finetune", epochs=1, size=16)
+    torch.testing.assert_close(module[9].weight, before, rtol=0, atol=0 if frozen else 0.1)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"jitter": 0.2}, "jitter would have no effect"),
+        ({"unfreeze": "none", "jitter": 0.2}, "jitter would have no effect"),
         ({"unfreeze": "none", "good_enough": 0.5}, "good_enough would have no effect"),
-        ({"widths": (8, 8, 8, 8)}, "do not fit a change of widths"),
-        ({"stages": 5}, "not 5"),
+        ({"widths": (8, 8, 8, 8)}, "cannot change widths"),
         ({"model": "resnet20"}, r"no pretrained weights(.|\n)*--recipe scratch"),
     ],
 )
@@ -207,20 +195,6 @@ def test_without_weights_the_choices_are_named(photos, monkeypatch, tmp_path):
     ):
         rk.train(photos, out="run", progress=Notes())
     assert not (tmp_path / "run").exists()
-
-
-def test_pretrained_features_overrule_a_wrong_decision_to_mirror(monkeypatch):
-
-    try:
-        rk.create("resnet18", pretrained=True)
-    except HubError:
-        pytest.skip("needs the pretrained resnet18")
-    monkeypatch.setattr(
-        "resnetkit.training.plans.decide_mirror", lambda split: Mirror(True, "a test says so")
-    )
-    data = {"train": arrows(80, 96, [1, -1]), "test": arrows(40, 96, [1, -1], seed=1)}
-    run, said = train(data, "resnet18", size=96, head_width=256, epochs=100)  # the default number
-    assert "Mirroring is off after all" in said and run.accuracy >= 0.95
 
 
 def test_damaged_features_are_computed_again(photos, earlier, picture_cache):

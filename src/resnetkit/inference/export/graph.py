@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import onnx
 import onnx.parser
@@ -80,7 +81,9 @@ def finished(network: onnx.ModelProto, classifier: Classifier, thresholds: Thres
         "preprocessing": classifier.preprocessing,
         "views": classifier.views,
         "calibrated": classifier.calibration is not None,
-        "thresholds": thresholds,
+        "thresholds": replace(
+            thresholds, probability=Judge(classifier.calibration, thresholds).least_probability
+        ),
     }
     onnx.helper.set_model_props(model, {key: json.dumps(plain(value)) for key, value in facts.items()})
     model.graph.name = classifier.architecture.name if classifier.architecture else "classifier"

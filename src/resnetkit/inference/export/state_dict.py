@@ -45,8 +45,8 @@ def _torchvision_name(classifier: Classifier) -> str:
         theirs = asdict(architecture(name))
         return [f"{key}={ours[key]}" for key in ours if key not in _FREE_FIELDS and ours[key] != theirs[key]]
 
-    if ours["head_width"]:
-        advice = "Export it as .onnx, or fine-tune with --set stages=4 --set head_width=0."
+    if ours["head_width"] or ours["head_covariance"]:
+        advice = "Export it as .onnx, or fine-tune with --set head_covariance=0."
     nearest = min(TORCHVISION_NAMES, key=lambda name: len(differences(name)))
     if different := differences(nearest):
         raise UserError(

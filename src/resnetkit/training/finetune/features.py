@@ -1,9 +1,8 @@
-"""What the frozen layers make of each picture: computed once, and kept on disk whatever their number."""
+"""What a network's layers make of each picture: computed once, and kept on disk whatever their number."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from functools import cached_property
 from importlib.metadata import version
 
 import numpy as np
@@ -11,31 +10,23 @@ import torch
 import xxhash
 from torch import Tensor, nn
 
-from resnetkit.data import Preprocessing, Split, in_order
+from resnetkit.data import Split
 from resnetkit.data.cache import Cache, cut, file_size
-from resnetkit.models import Network, ResNet
+from resnetkit.inference.scoring import Scorer, Scores
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Advance
-from resnetkit.training.devices import autocast
 from resnetkit.training.job import Job
 
 CHUNK = 128  # pictures, on average: the most that a killed run computes again is twice that
-BATCH_PIXELS = 8 * 224 * 224
+CPU_BATCHES = 4  # to one of the scorer's, so that the maps stay in the processor's cache
 
 
 class Vectors:
-    """Rows of float32 in a temporary file, which the system removes however the process ends.
+    """Rows of float32 in a temporary file, which the system removes however the process ends."""
 
-    `widths` are those of a row's parts, each of which comes from one stage.
-    """
-
-    def __init__(self, widths: Sequence[int]) -> None:
-        self.widths = widths
+    def __init__(self, width: int) -> None:
+        self.width = width
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
-        self._count = 0
-
-    def __len__(self) -> int:
-        return self._count
 
     def append(self, rows: np.ndarray) -> None:
         try:
@@ -44,10 +35,9 @@ class Vectors:
             self._file.flush()
         except OSError as error:
             raise UserError(f"Cannot write to {tempfile.gettempdir()}: {error.strerror}.") from error
-        self._count += len(rows)
 
     def __getitem__(self, indices: np.ndarray) -> Tensor:
-        rows = np.empty((len(indices), sum(self.widths)), np.float32)
+        rows = np.empty((len(indices), self.width), np.float32)
         for row, index in zip(rows, indices.tolist(), strict=True):
             self._file.seek(index * row.nbytes)
             self._file.readinto(row.data)
@@ -57,85 +47,59 @@ class Vectors:
         self._file.close()
 
 
-class Pooled(nn.Module):
-    """The pooled maps after each of the given numbers of stages, side by side."""
-
-    def __init__(self, network: Network, stages: Sequence[int]) -> None:
-        super().__init__()
-        self.network = network
-        self.stages = tuple(stages)
-
-    def forward(self, images: Tensor) -> Tensor:
-        if not isinstance(self.network, ResNet):
-            return self.network.embed(images)
-        x, vectors, layers = self.network.stem(images), [], self.network.layers()
-        for count, layer in enumerate(layers[: max(self.stages)], start=1):
-            x = layer(x)
-            if count in self.stages:
-                vectors.append((self.network.finish(x) if count == len(layers) else x).mean((2, 3)))
-        return torch.cat(vectors, dim=1)
-
-
-def weights_digest(network: nn.Module) -> str:
+def weights_digest(network: nn.Module, without: nn.Module | None = None) -> str:
+    left_out = {tensor.data_ptr() for tensor in without.parameters()} if without else ()
     digest = xxhash.xxh3_128()
     for tensor in network.state_dict().values():
-        digest.update(tensor.cpu().contiguous().numpy().data)
+        if isinstance(tensor, Tensor) and tensor.data_ptr() not in left_out:
+            digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
-def _arithmetic(job: Job) -> tuple[object, ...]:
-    """What the last bits of a vector depend on. A run must not differ by what an earlier one left."""
+def features(job: Job, scorer: Scorer, head: nn.Linear) -> Iterator[np.ndarray]:
+    """What `head` takes for each training picture, in order and in chunks.
+
+    They go to the cache, so a resumed or repeated run has them. Processes take turns, and all get every one.
+    """
+    train, world, width = job.dataset.train, job.world, head.in_features
+    score = scorer.expect(len(train), job.progress)
+    # The last bits depend on all of these, and a run must not differ by what an earlier one left.
     hardware = job.device.type, torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
-    path = job.settings.precision, job.on_kernels, job.captures()
-    return *hardware, *path, torch.__version__, version("resnetkit")
-
-
-class Extractor:
-    """Runs pictures through frozen layers. Results go to the cache, so a resumed or repeated run has them."""
-
-    def __init__(self, job: Job, module: Pooled, preprocessing: Preprocessing, identity: object) -> None:
-        """`identity` stands for the weights."""
-        self.job, self.module, self.preprocessing = job, module.eval(), preprocessing
-        self.kind = ("features", identity, module.stages, asdict(preprocessing), _arithmetic(job))
-        with torch.no_grad():
-            side = min(64, *preprocessing.size)
-            self.width = module(torch.zeros(1, 3, side, side, device=job.device)).shape[1]
-
-    def chunks(self, split: Split, description: str, mirrored: bool = False) -> Iterator[np.ndarray]:
-        """The vectors of `split` in order. Processes take turns at the chunks, and all get every one."""
-        world, cache, chunks = self.job.world, Cache(), cut(split.fingerprints, CHUNK)
-        paths = [cache.path(split.fingerprints[chunk], (self.kind, mirrored)) for chunk in chunks]
-        sizes = (file_size(len(chunk), 4 * self.width) for chunk in chunks)
-        cache.reserve(dict(zip(paths, sizes, strict=True)))
-        with self.job.progress.task(description, len(split), "images") as advance:
-            for first in range(0, len(chunks), world.size):
-                mine = first + world.rank
-                rows = np.empty((len(chunks[mine]) if mine < len(chunks) else 0, self.width), np.float32)
-                if len(rows) and cache.read(paths[mine], rows):
-                    advance(len(rows))
-                elif len(rows):
-                    rows = self._compute(split.subset(list(chunks[mine])), mirrored, advance)
+    path = job.settings.accelerate, scorer.pixels_so_far
+    software = torch.__version__, version("resnetkit")
+    kind = (
+        "features",
+        weights_digest(scorer.network, head),
+        asdict(scorer.preprocessing),
+        hardware,
+        path,
+        software,
+    )
+    chunks, cache = cut(train.fingerprints, CHUNK), Cache()
+    paths = [cache.path(train.fingerprints[chunk], kind) for chunk in chunks]
+    cache.reserve({path: file_size(len(chunk), 4 * width) for path, chunk in zip(paths, chunks, strict=True)})
+    with job.progress.task("Computing features", len(train), "images") as advance:
+        for first in range(0, len(chunks), world.size):
+            mine = first + world.rank
+            rows = np.empty((len(chunks[mine]) if mine < len(chunks) else 0, width), np.float32)
+            # Weights do not say what the code of the user's own module does with them.
+            if len(rows) and job.module is None and cache.read(paths[mine], rows):
+                advance(len(rows))
+            elif len(rows):
+                rows = _compute(job, scorer, score, train.subset(list(chunks[mine])), advance)
+                if job.module is None:
                     cache.write(paths[mine], rows)
-                parts = world.gather(rows)
-                advance(sum(map(len, parts)) - len(rows))
-                yield from parts
+            parts = world.gather(rows)
+            advance(sum(map(len, parts)) - len(rows))
+            yield from parts
 
-    def all(self, split: Split, description: str, mirrored: bool = False) -> Tensor:
-        """For a split that is small enough for memory."""
-        parts = self.chunks(split, description, mirrored) if len(split) else ()
-        return torch.from_numpy(np.concatenate([np.empty((0, self.width), np.float32), *parts]))
 
-    @cached_property
-    def _fast(self) -> nn.Module:
-        return self.job.fast(self.module)
-
-    @torch.no_grad()
-    def _compute(self, split: Split, mirrored: bool, advance: Advance) -> np.ndarray:
-        device, (height, width) = self.job.device, self.preprocessing.size
-        batch_size = max(1, BATCH_PIXELS // (height * width)) * (1 if device.type == "cpu" else 16)
-        pictures, vectors = split.pictures(self.preprocessing, self.job.progress), []
-        for images in in_order(pictures, self.preprocessing, batch_size, device):
-            with autocast(device, self.job.settings.precision):
-                vectors.append(self._fast(images.flip(3) if mirrored else images).float())
-            advance(len(images))
-        return torch.cat(vectors).cpu().numpy()
+def _compute(
+    job: Job, scorer: Scorer, score: Callable[[np.ndarray], Scores], split: Split, advance: Advance
+) -> np.ndarray:
+    pictures, rows = split.pictures(scorer.preprocessing, job.progress), []
+    size = max(1, scorer.batch_size // (CPU_BATCHES if job.device.type == "cpu" else 1))
+    for start in range(0, len(split), size):
+        rows.append(score(pictures[start : start + size]).features)
+        advance(len(rows[-1]))
+    return torch.cat(rows).numpy()

@@ -1,95 +1,86 @@
-"""The new head, which learns from stored vectors and is then written into the network."""
+"""Fits a network's head to its layers as they are, with no step of training."""
 
-import math
-from collections.abc import Iterator, Sequence
+from contextlib import closing
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from resnetkit.data import Order
-from resnetkit.models import Network
-from resnetkit.training.finetune.features import Vectors
+from resnetkit.data import Split
+from resnetkit.inference import Classifier, Evaluation
+from resnetkit.inference.confidence import Verdict
+from resnetkit.inference.evaluation import evaluation_of
+from resnetkit.inference.scoring import device_of, evaluating, last_linear
+from resnetkit.models import ResNet
+from resnetkit.training.finetune.features import Vectors, features
+from resnetkit.training.finetune.ridge import fit_ridge
+from resnetkit.training.job import Job
 
-STATISTICS_FROM = 2000  # vectors
-FLOOR, FLOOR_PICTURES = 0.3, 200  # in mean deviations: the first, and the second over the number of vectors
-SPREAD = 0.75  # the root mean square of what the head takes
-ALLOWANCE = 6.5  # logits, over the root of the number of examples
-FEWEST = 6  # below this many, the allowance would outgrow the margin of every other class
-
-
-def centre_and_scale(vectors: Tensor, widths: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """What to subtract from each channel and divide it by, so that the parts of these widths weigh the same.
-
-    A floor keeps a channel that hardly moves from being magnified. Few pictures say little about a channel's
-    deviation, so for them the floor is high, and a part's channels are scaled nearly alike.
-    """
-    deviations, mean = torch.std_mean(vectors, dim=0, correction=0)
-    scales = []
-    for deviation in deviations.split(list(widths)):
-        scale = deviation + (FLOOR + FLOOR_PICTURES / len(vectors)) * deviation.mean() + 1e-6
-        due = SPREAD * math.sqrt(sum(widths) / len(widths))
-        scales.append(scale * ((deviation / scale).norm() / due) + 1e-6)
-    return mean, torch.cat(scales)
+AXES_FROM = 48 * 224 * 224  # pixels, which give ten points for each of ResNet-50's 1,024 channels
 
 
-def allowances(counts: np.ndarray, balance: float) -> Tensor:
-    """What is added to each class's logit after training, in so far as the classes are balanced.
-
-    Drawing a rare class more often only has the head memorise its few examples. New pictures of a class then
-    score lower than those did, by about the inverse root of their number.
-    """
-    return torch.tensor(balance * ALLOWANCE / np.sqrt(counts.clip(min=FEWEST)), dtype=torch.float32)
-
-
-class Head(nn.Module):
-    """The network's last one or two linear layers, on standardised vectors."""
-
-    centre: Tensor
-    scale: Tensor
-    allowance: Tensor
-
-    def __init__(self, network: Network, vectors: Vectors, allowance: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("allowance", allowance)
-        sample = vectors[np.arange(0, len(vectors), len(vectors) // STATISTICS_FROM + 1)]
-        for name, value in zip(("centre", "scale"), centre_and_scale(sample, vectors.widths), strict=True):
-            self.register_buffer(name, value)
-        self.layers = nn.ModuleList(nn.Linear(one.in_features, one.out_features) for one in _layers(network))
-        for parameter in self.layers[-1].parameters():
-            nn.init.zeros_(parameter)
-
-    def forward(self, vectors: Tensor) -> Tensor:
-        x = self.layers[0]((vectors - self.centre) / self.scale)
-        x = self.layers[1](x.relu()) if len(self.layers) > 1 else x
-        return x if self.training else x + self.allowance
-
-    @torch.no_grad()
-    def install(self, network: Network) -> None:
-        """Make `network` compute this head. Standardising is linear, so the first layer absorbs it."""
-        targets = _layers(network)
-        for target, layer in zip(targets, self.layers, strict=True):
-            target.load_state_dict(layer.state_dict())
-        targets[0].weight.div_(self.scale)
-        targets[0].bias.sub_(targets[0].weight @ self.centre)
-        targets[-1].bias.add_(self.allowance)
+def linear_head(classifier: Classifier) -> nn.Linear | None:
+    """The trainable linear layer that gives the logits. The user's own module may have none."""
+    head = last_linear(classifier.network)
+    if head is None or not all(parameter.requires_grad for parameter in head.parameters()):
+        return None
+    if classifier.scorer.ours:
+        return head
+    scores = classifier.scorer.score(np.full((1, *classifier.preprocessing.size, 3), 99, np.uint8))
+    if (scores.features.shape[1], scores.logits.shape[1]) != (head.in_features, head.out_features):
+        return None
+    with torch.no_grad():  # A log-softmax after it changes nothing.
+        alone = head(scores.features.to(head.weight.device)).cpu()
+    same = torch.allclose(alone.log_softmax(1), scores.one_view_logits.log_softmax(1), atol=1e-3)
+    return head if same and head.bias is not None else None
 
 
-def _layers(network: Network) -> list[nn.Linear]:
-    hidden = getattr(network, "hidden", None)
-    return [network.fc] if hidden is None else [hidden, network.fc]
+@torch.no_grad()
+def fit_head(job: Job, classifier: Classifier, head: nn.Linear) -> Evaluation:
+    """Returns each training picture's score by a head that has not seen it, or its near-twins."""
+    train, pool = job.dataset.train, getattr(classifier.network, "covariance", None)
+    pairs = pool.out_features if pool and job.module is None else 0
+    parts = [width for width in (head.in_features - pairs, pairs) if width]
+    with closing(Vectors(head.in_features)) as vectors:
+        for chunk in features(job, classifier.scorer, head):
+            vectors.append(chunk)
+        examples = train.labels, train.lots(job.recipe.bursts), len(classifier.classes), job.recipe.balance
+        with job.progress.task("Fitting the head"):
+            fit = job.world.share(lambda: fit_ridge(vectors, parts, *examples))
+    head.weight.copy_(fit.weight)
+    head.bias.copy_(fit.bias)
+    never = torch.zeros(len(train), dtype=torch.bool)
+    verdict = Verdict(fit.held_out.softmax(1), never, never)
+    return evaluation_of(classifier, train, np.arange(len(train)), [(fit.held_out, verdict)])
 
 
-class VectorBatches:
-    """Stored vectors and their labels, as the loop takes them."""
+@torch.no_grad()
+def fit_axes(job: Job, classifier: Classifier) -> None:
+    """Have the covariance pool keep the principal axes of these pictures' features, half whitened."""
+    network, (height, width) = classifier.network, classifier.preprocessing.size
+    if not isinstance(network, ResNet) or network.covariance is None:
+        return
+    reduce, sample = network.covariance.reduce, job.dataset.train.sample(AXES_FROM // (height * width) + 1)
 
-    def __init__(self, vectors: Vectors, order: Order) -> None:
-        self.vectors, self.order = vectors, order
+    def axes() -> tuple[Tensor, Tensor]:
+        points = _points(classifier, network, sample)
+        centre = points.mean(0)
+        variances, vectors = torch.linalg.eigh((points - centre).T @ (points - centre) / len(points))
+        variances = variances.clamp(min=1e-4 * variances[-1].item() + 1e-12)
+        rows = (vectors / variances**0.25).T.flip(0)[: reduce.out_channels]
+        return rows, -rows @ centre
 
-    def __len__(self) -> int:
-        return self.order.steps
+    with job.progress.task("Finding the features' axes"):
+        rows, bias = job.world.share(axes)
+    reduce.weight.zero_()[: len(rows), :, 0, 0] = rows.to(job.device)
+    reduce.bias.zero_()[: len(rows)] = bias.to(job.device)  # type: ignore[union-attr]
 
-    def epoch(self, epoch: int, start: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
-        for step in range(start, len(self)):
-            indices = self.order.indices(epoch, step)[self.order.share]
-            yield self.vectors[indices], torch.from_numpy(self.order.labels[indices])
+
+def _points(classifier: Classifier, network: ResNet, sample: Split) -> Tensor:
+    """(N * H * W, C): every place of the map that enters the last stage."""
+    early = nn.Sequential(*network.layers()[:-1])
+    pictures, maps = torch.tensor(sample.pictures(classifier.preprocessing)[:]), []
+    with evaluating(network):
+        for batch in pictures.split(max(1, len(pictures) // 8)):
+            maps.append(early(network.stem(classifier.preprocessing.normalise(batch.to(device_of(network))))))
+    return torch.cat(maps).permute(0, 2, 3, 1).flatten(0, 2).cpu()
