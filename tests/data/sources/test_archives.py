@@ -7,6 +7,7 @@ import pytest
 from resnetkit import UserError
 from resnetkit.data import open_dataset
 from resnetkit.data.sources import archives
+from resnetkit.data.sources.lists import files_in_tables
 from tests.data.making import encoded, photo
 
 BIRDS = {f"birds/{name}/{n}.png": encoded(photo(n)) for n, name in enumerate(["owl", "owl", "mésange"])}
@@ -78,3 +79,8 @@ def test_a_download_that_was_cut_off(name, tmp_path):
     path.write_bytes(path.read_bytes()[:-300])
     with pytest.raises(UserError, match="cut off or damaged"):
         open_dataset(path)
+
+
+def test_an_archive_among_the_files_to_predict_is_called_one():
+    with pytest.raises(UserError, match="is an archive"):
+        files_in_tables(["test.zip"])

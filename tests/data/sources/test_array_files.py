@@ -52,3 +52,12 @@ def test_pixels_in_one_cell(tmp_path):
     (tmp_path / "faces.csv").write_text("emotion,pixels,Usage\n" + "".join(rows))
     for split in ("train", "test"):
         assert_holds_them(open_dataset(tmp_path), split)
+
+
+def test_the_order_of_arrays_never_chooses_the_labels(tmp_path):
+    np.savez(tmp_path / "a.npz", images=GREY, labels=LABELS, noisy_labels=LABELS[::-1] + 1)
+    assert_holds_them(dataset := open_dataset(tmp_path / "a.npz"))
+    assert dataset.notes == ("Did not use noisy_labels.",)
+    np.savez(tmp_path / "b.npz", images=GREY, fine_labels=LABELS, coarse_labels=LABELS // 2)
+    with pytest.raises(UserError, match="both fine_labels and coarse_labels"):
+        open_dataset(tmp_path / "b.npz")

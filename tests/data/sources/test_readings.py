@@ -439,6 +439,32 @@ def parquet_that_names_files(d):
     pq.write_table(pa.table({"file": [f"{n}.jpg" for n in range(6)], "label": BIRDS}), d.root / "all.parquet")
 
 
+@case
+def a_list_in_a_folder_beside_the_pictures(d):
+    d.pictures("images/a{n}.jpg")
+    for n in range(6):
+        d.write(f"annotations/trimaps/a{n}.png", encoded(Image.new("L", (16, 16), n % 2)))
+    d.table("annotations/list.txt", "", "a{n} {label}")
+    return "annotations/list.txt"
+
+
+@case
+def ids_that_differ_in_their_zeros(d):
+    d.pictures("images/{n}.jpg")
+    d.pictures("images/00{n}.jpg", labels=BIRDS[::-1])
+    rows = [f"{name[7:-4]},{label}" for name, (label, _) in d.expected.items()]
+    d.write("all.csv", "\n".join(["id,label", *rows]))
+    return "all.csv"
+
+
+@case
+def classes_that_are_called_as_splits_are(d):
+    d.pictures("{label}/{n}.jpg", labels=["dev", "test", "design"] * 2)
+    with pytest.raises(UserError, match="--class-depth 1"):
+        d.read()
+    return {"class_depth": 1}
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_each_picture_gets_its_label_and_split(name, d):
     how = CASES[name](d) or {}
@@ -599,3 +625,54 @@ def test_deep_folders(d):
         (folder := folder / "d").mkdir()
     (folder / "deep.jpg").write_bytes(PICTURE)
     assert sorted(label for label, _ in d.read().values()) == sorted([*BIRDS, "owl"])
+
+
+@pytest.mark.parametrize(
+    ("folder", "namesake"), [("train", "test/{n}.png"), ("{label}", "wren/{n}.png")], ids=["split", "class"]
+)
+def test_a_lost_picture_is_not_taken_for_its_namesake(folder, namesake, d):
+    d.pictures(folder + "/{n}.png")
+    d.pictures(namesake, None)
+    d.table("train.csv", "id,label", "{n},{label}")
+    (d.root / (lost := folder.format(label="tit") + "/5.png")).unlink()
+    d.expected["5"] = d.expected.pop(lost)
+    assert d.read("train.csv") == d.expected
+    assert len(open_dataset(d.root / "train.csv").unreadable) == 1
+
+
+def test_training_labels_never_go_to_the_test_pictures(d):
+    d.pictures("test/{n}.png")
+    d.write("train.7z", "still packed")
+    d.table("trainLabels.csv", "id,label", "{n},{label}")
+    for source in ("", "trainLabels.csv"):
+        with pytest.raises(UserError, match="only test pictures have its names"):
+            d.read(source)
+
+
+FILES = [f"a{n}.jpg" for n in range(6)]
+ROWS = list(zip(FILES, BIRDS, strict=True))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"file": dict(enumerate(FILES)), "label": dict(enumerate(BIRDS))},  # pandas' `to_json`
+        {n: {"file": file, "label": label} for n, (file, label) in enumerate(ROWS)},
+        {"columns": ["file", "label"], "index": list(range(6)), "data": ROWS},
+        {"label": dict(ROWS)},
+        {file: {"label": label, "by": "me"} for file, label in ROWS},
+        {"labels": ROWS},
+    ],
+)
+def test_a_json_object_by_columns_or_by_rows(content, d):
+    d.pictures("images/a{n}.jpg")
+    d.write("all.json", json.dumps(content))
+    assert d.read() == d.expected
+
+
+def test_measurements_are_no_classes_but_grades_with_fractions_are(d):
+    d.pictures("a{n}.jpg", labels=(grades := ["0.5", "1.5"] * 15))
+    d.table("all.csv", "file,target,grade", "a{n}.jpg,{n}.25,{label}", labels=grades)
+    with pytest.raises(UserError, match="holds measurements"):
+        d.read()
+    assert d.read(label_column="grade") == d.expected

@@ -1,18 +1,12 @@
-"""Pictures that come as arrays: from Python, from an `.npz` file, and scikit-learn's digits."""
+"""Pictures that come as arrays, from Python or a file, and scikit-learn's digits."""
 
 import importlib.util
 import math
-import re
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from pathlib import Path
-from tokenize import TokenError
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
 
 from resnetkit.data.decoding import decode
 from resnetkit.data.images import ArrayImages, Images
@@ -23,16 +17,12 @@ from resnetkit.data.sources.listing import (
     TRAIN,
     Listing,
     make_listing,
-    side_of,
     unlabelled_note,
 )
 from resnetkit.data.tones import Bands, as_stack, require_pixels, strips
 from resnetkit.support.errors import UserError
 
 Parts = Mapping[int | None, tuple[np.ndarray, Any]]  # pictures and labels by split; None for data without any
-IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data"}
-LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
-CLASS_KEYS = ("classes", "class_names", "label_names", "target_names")
 
 
 class Stacks(Images):
@@ -54,7 +44,7 @@ class Stacks(Images):
         try:
             pixels = np.empty(shape, np.uint8)
         except MemoryError as error:
-            raise _too_large("The data", math.prod(shape)) from error
+            raise too_large("The data", math.prod(shape)) from error
         for stack, part in zip(self.stacks, np.split(pixels, self.starts[1:-1]), strict=True):
             _fill(part, stack, value_range)
         return ArrayImages(pixels, self.names, value_range)
@@ -132,72 +122,11 @@ def _fill(pixels: np.ndarray, stack: np.ndarray, value_range: Range | None) -> N
             picture[:] = decode(values, value_range=value_range)
 
 
-def from_npz(path: Path) -> Listing:
-    """Arrays named as Keras does (`x_train`, `y_test`), as MedMNIST does (`val_images`), or `x` and `y`."""
-    try:
-        with zipfile.ZipFile(path) as file:
-            members = {member.filename.removesuffix(".npy"): member for member in file.infolist()}
-            images, labels = _keys(members, IMAGE_WORDS), _keys(members, LABEL_WORDS)
-            pairs = {side: (key, labels[side]) for side, key in images.items() if side in labels}
-            keys = [*chain(*pairs.values()), *[key for key in CLASS_KEYS if key in members][:1]]
-            _require_room(path, sum(members[key].file_size for key in keys))
-            arrays = {}
-            for key in keys:
-                with file.open(members[key]) as stream:
-                    arrays[key] = read_array(stream, members[key].file_size, f"{key} in {path}")
-    except (EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(f"{path} is cut off or damaged, or is not an .npz file.") from error
-    parts = {side: (arrays[x], arrays[y]) for side, (x, y) in pairs.items()}
-    if not parts:
-        raise UserError(
-            f"{path} needs the arrays x and y, or x_train, y_train, x_test, y_test. "
-            f"It has: {', '.join(members)}."
-        )
-    if len(parts) > 1 and None in parts:
-        parts.setdefault(TRAIN, parts.pop(None))
-    classes = next((arrays[key].ravel().astype(str).tolist() for key in CLASS_KEYS if key in arrays), None)
-    return from_arrays(str(path), dict(sorted(parts.items())), classes)
-
-
-def read_array(stream: IO[bytes], size: int, name: str) -> np.ndarray:
-    """The array in a `.npy` stream of `size` bytes. Its header is not believed beyond that size."""
-    try:
-        is_first = npy.read_magic(stream) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(stream)
-    except (ValueError, TokenError) as error:
-        raise UserError(f"{name} is not a NumPy array.") from error
-    if dtype.hasobject:
-        raise UserError(
-            f"{name} holds something other than plain arrays: Python objects, whose loading could run code."
-        )
-    if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > size - stream.tell():
-        raise UserError(f"{name} is cut off or damaged: it is too short for its shape, {shape}.")
-    stream.seek(0)
-    try:
-        return npy.read_array(stream)
-    except ValueError as error:
-        raise UserError(f"{name} is cut off or damaged.") from error
-    except MemoryError as error:
-        raise _too_large(name, size) from error
-
-
-def _require_room(path: Path, size: int) -> None:
-    import psutil
-
-    if 2 * size > psutil.virtual_memory().total:  # the arrays, and the same pictures in RGB
-        raise _too_large(str(path), size)
-
-
-def _too_large(name: str, size: int) -> UserError:
+def too_large(name: str, size: int) -> UserError:
     return UserError(
         f"{name} unpacks to {size / 1e9:,.1f} GB, and arrays may take at most half of the memory.\n"
         "Save the pictures as files or as Parquet, which are read a few at a time."
     )
-
-
-def _keys(file: Mapping[str, Any], words: set[str]) -> dict[Any, str]:
-    named = (key for key in file if key not in CLASS_KEYS and words & set(re.findall("[a-z]+", key.lower())))
-    return {side_of(key): key for key in named}
 
 
 def digits() -> Listing:

@@ -33,7 +33,10 @@ def choose(tree: Tree, options: DataOptions) -> Reading | None:
     """None if nothing labels the pictures."""
     tables, failures = _tables(tree, options)
     if options.class_depth:
-        reading = ClassFolders(find_splits(tree.root), options.class_depth).reading(options.class_depth)
+        splits = find_splits(tree.root)
+        if None not in splits.values() and not any(split.folders for split in splits):  # classes, after all
+            splits = {tree.folders[next(iter(splits)).path.parent]: None}
+        reading = ClassFolders(splits, options.class_depth).reading(options.class_depth)
     elif options.names_columns:
         if not tables:
             if not failures:

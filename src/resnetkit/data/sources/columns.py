@@ -43,6 +43,13 @@ class Labels:
         """As classes do, and as ids, dates and measurements do not."""
         return 1 < len(self.classes) <= max(len(self.cells) / 2, min(len(self.cells) - 1, 5))
 
+    @property
+    def are_measurements(self) -> bool:
+        """Numbers with fractions, of which few repeat."""
+        numbers = [NUMBER.fullmatch(name) for name in self.classes]
+        is_varied = len(numbers) > FEW_ROWS and not self.repeat
+        return is_varied and all(numbers) and any(number and number[2] for number in numbers)
+
     def numbers(self, other: Labels) -> bool:
         """Whether these are only numbers for the classes that `other` names."""
         if not all(map(str.isdecimal, self.classes)) or all(map(NUMBER.fullmatch, other.classes)):

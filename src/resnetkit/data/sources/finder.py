@@ -5,15 +5,19 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
-from pathlib import Path
+from itertools import chain
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from resnetkit.data.sources.listing import class_name, side_of
+from resnetkit.data.sources.listing import class_name, side_of, words
+from resnetkit.data.sources.masks import MASK_FOLDER
 from resnetkit.data.sources.tree import Tree
-from resnetkit.data.walking import SUFFIXES
+from resnetkit.data.walking import SUFFIXES, walk
 
 WHOLE_NUMBER = re.compile(r"0*(\d+?)(?:\.0+)?")
+# Folders for lists and tables, which lie beside those of the pictures.
+PAPERS = {"meta", "metadata", "annotation", "annotations", "labels", "lists", "splits", "csv", "csvs"}
 
 Hint = str | int | None  # a folder's name, or a split
 
@@ -25,6 +29,15 @@ class Match(NamedTuple):
 
 def has_suffix(cell: str) -> bool:
     return cell.lower().endswith(SUFFIXES)
+
+
+def root_of(table: Path) -> Path:
+    """Where to look for the pictures of a table that is given alone."""
+    folder, name = table.parent, set(words(table.parent.name))
+    if not name or not name <= PAPERS:
+        return folder
+    own = (files for place, files in walk(folder) if not MASK_FOLDER.search(str(place.relative_to(folder))))
+    return folder if any(map(has_suffix, chain.from_iterable(own))) else folder.parent
 
 
 class Finder:
@@ -64,6 +77,28 @@ class Finder:
 
     def search(self, cell: str, hints: Iterable[Hint] = ()) -> list[str]:
         """The pictures of that name, in the folders that the cell names and else in those of `hints`."""
+        name, matches = self._named(cell)
+        for hint in hints:
+            if len(matches) > 1 and hint not in (None, ""):
+                hinted = self._within(name).get(_as_key(hint), [])
+                if len(matches) < len(self._by_name[name]):
+                    hinted = sorted(set(hinted).intersection(matches))
+                matches = hinted or matches
+        if len(matches) > 1 and len({match.folders for match in matches[:3]}) == 1:  # as `aB` beside `Ab`
+            typed = PureWindowsPath(cell).name
+            matches = [m for m in matches if typed in (Path(m.path).name, Path(m.path).stem)] or matches
+        return [match.path for match in matches[:3]]
+
+    def tells_apart(self, cell: str, hint: Hint) -> bool:
+        """Whether some pictures of that name lie in the folder or split `hint`, and others do not."""
+        return len({_as_key(hint) in self._hints(match.folders) for match in self._named(cell)[1]}) > 1
+
+    def lies_outside(self, path: str, hint: Hint) -> bool:
+        """Whether there is such a folder or split, and the file is not in it."""
+        folders = tuple(map(key, Path(path).parent.relative_to(self.root).parts))
+        return _as_key(hint) in self._all_hints and _as_key(hint) not in self._hints(folders)
+
+    def _named(self, cell: str) -> tuple[str, list[Match]]:
         *folders, name = (
             key(part) for part in cell.replace("\\", "/").split("/") if part != "." or cell == "."
         )
@@ -74,13 +109,7 @@ class Finder:
             matches = [
                 m for m in near if all(a == b for a, b in zip(m.folders[::-1], folders[::-1], strict=False))
             ]
-        for hint in hints:
-            if len(matches) > 1 and hint not in (None, ""):
-                hinted = self._within(name).get(key(hint) if isinstance(hint, str) else hint, [])
-                if len(matches) < len(self._by_name[name]):
-                    hinted = sorted(set(hinted).intersection(matches))
-                matches = hinted or matches
-        return [match.path for match in matches[:3]]
+        return name, matches
 
     def _known_as(self, name: str) -> str:
         """A name may be part of a web address, or of a format that all pictures have been converted from."""
@@ -98,9 +127,16 @@ class Finder:
         if name not in self._by_hint:
             index = self._by_hint[name] = defaultdict[Hint, list[Match]](list)
             for match in self._by_name[name]:
-                for hint in {*(match.folders or [""]), *map(self._sides.__getitem__, match.folders)}:
+                for hint in self._hints(match.folders) or {""}:
                     index[hint].append(match)
         return self._by_hint[name]
+
+    def _hints(self, folders: tuple[str, ...]) -> set[Hint]:
+        return {*folders, *map(self._sides.get, folders)} - {None}
+
+    @cached_property
+    def _all_hints(self) -> set[Hint]:
+        return self._hints(tuple(self.folder_names))
 
     @cached_property
     def folder_names(self) -> set[str]:
@@ -130,6 +166,10 @@ class Finder:
                 for known_as in {key(name), key(name.rpartition(".")[0] or name)}:
                     index[known_as].append(match)
         return index
+
+
+def _as_key(hint: Hint) -> Hint:
+    return key(hint) if isinstance(hint, str) else hint
 
 
 def _spelling(path: str) -> str:

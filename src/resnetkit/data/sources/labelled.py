@@ -37,7 +37,7 @@ class Labelled:
         return self.usable[0]
 
     def _why_not(self) -> UserError:
-        roles = self.all[0]
+        roles = max(self.all, key=lambda roles: (not roles.table.holds_answers, len(roles.table.columns)))
         if roles.wanted and roles.named(str(roles.wanted)) is None:
             return roles.table.no_column(roles.wanted)
         columns = some([roles.table.heading(column) for column in range(len(roles.table.columns))], 12)
@@ -64,6 +64,12 @@ class Labelled:
         if others:
             doubt = f"More than one column of {self.lead.table} could be the label."
             raise several_readings(doubt, (one.way for one in (labels, *others)))
+        if labels.are_measurements:
+            raise UserError(
+                f"The column {labels.heading} of {self.lead.table} holds measurements, such as "
+                f"{some(labels.classes, 3)}, and resnetkit learns classes.\n"
+                "Sort them into a few classes, or name another column with --label-column."
+            )
         return labels
 
     def reading_by(self, lead: Labels) -> Reading:

@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from resnetkit.data.sources import sheets
-from resnetkit.data.sources.finder import Finder
+from resnetkit.data.sources import archives, sheets
+from resnetkit.data.sources.finder import Finder, root_of
 from resnetkit.data.sources.options import Column
 from resnetkit.data.sources.tables import NoPictures, read_tables
 from resnetkit.support.errors import UserError
@@ -16,12 +16,16 @@ def files_in_tables(paths: Sequence[str | None], file_column: Column | None = No
 
     A note among other files, as `photos/*` gives, is left to fail as a picture.
     """
+    if len(paths) == 1 and paths[0] and paths[0].lower().endswith(archives.SUFFIXES):
+        raise UserError(f"{paths[0]} is an archive. Unpack it, and give the folder.")
     listed, finders = {}, dict[Path, Finder]()
     for place, name in enumerate(paths):
         if name and name.lower().endswith((*sheets.SUFFIXES, ".parquet")) and os.path.isfile(name):  # noqa: PTH113
             path = Path(name)
+            if path.parent not in finders:
+                finders[path.parent] = Finder(root_of(path))
             try:
-                tables = read_tables(path, finders.setdefault(path.parent, Finder(path.parent)), file_column)
+                tables = read_tables(path, finders[path.parent], file_column)
                 listed[place] = [file for table in tables for file in table.files()]
             except NoPictures:
                 if len(paths) == 1:

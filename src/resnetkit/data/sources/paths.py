@@ -8,10 +8,10 @@ from itertools import compress
 from pathlib import Path
 
 from resnetkit.data.images import FileImages
-from resnetkit.data.sources import archives, arrays, cifar, idx, sheets
-from resnetkit.data.sources.array_files import from_npy
+from resnetkit.data.sources import archives, cifar, idx, sheets
+from resnetkit.data.sources.array_files import from_npy, from_npz
 from resnetkit.data.sources.choosing import choose
-from resnetkit.data.sources.finder import Finder
+from resnetkit.data.sources.finder import Finder, root_of
 from resnetkit.data.sources.labelled import Labelled
 from resnetkit.data.sources.leftovers import PAPERWORK, leftovers, unnamed_neighbours
 from resnetkit.data.sources.listing import TRAIN, Listing, make_listing
@@ -74,12 +74,12 @@ def _from_file(path: Path, options: DataOptions) -> Listing:
         return from_pixel_tables(path, [path], options)
     if name.endswith((*sheets.SUFFIXES, ".parquet")) and name not in cifar.FILE_NAMES:
         options.refuse(path, "file_column", "label_column")
-        labelled = Labelled(read_tables(path, Finder(path.parent), options.file_column), options.label_column)
-        reading = labelled.reading()
+        tables = read_tables(path, Finder(root_of(path)), options.file_column)
+        reading = Labelled(tables, options.label_column).reading()
         return _listing(path, reading, unnamed_neighbours(reading))
     if name.endswith(".npz"):
         options.refuse(path)
-        return arrays.from_npz(path)
+        return from_npz(path)
     if name in cifar.FILE_NAMES or idx.NAME.fullmatch(name) or name.endswith(".npy"):
         return _from_folder(path.parent, options, None)
     advice = "Unpack it and give the folder." if name.endswith((".7z", ".rar", ".gz")) else f"Give {FORMS}."
@@ -125,9 +125,12 @@ def _from_files_in(tree: Tree, options: DataOptions, progress: Progress | None) 
     if tree.root.count:
         others = [file.name for file in tree.files("") if not PAPERWORK.match(file.name)]
         advice = f"\nCould not read labels from {some(others, 3)}. Save them as a CSV of file and label."
+        named_as_splits = len(tree.root.folders) > 1 and not any(one.folders for one in tree.root.folders)
+        way = "\nIf its folders are classes and not splits, give --class-depth 1." * named_as_splits
         raise UserError(
             f"Found no labelled pictures in {tree.path}: there are no class folders, and neither a table nor "
-            f"the file names give its {counted(tree.root.count, 'picture')} a class." + advice * bool(others)
+            f"the file names give its {counted(tree.root.count, 'picture')} a class."
+            + (advice if others else way)
         )
     kinds = sorted({file.suffix.lower() for file in tree.files("")} - {""})
     found = f" It has only {some(kinds)} files." * bool(kinds)

@@ -108,7 +108,7 @@ def _after_path(line: str) -> list[str]:
 
 
 def _json(path: Path, text: str) -> list[Any]:
-    """JSON Lines, a list, or an object with one list of records, each file's label or each label's files."""
+    """The records of JSON Lines, of a list, or of an object."""
     line = ""
     try:
         if path.suffix.lower() != ".json":
@@ -118,20 +118,24 @@ def _json(path: Path, text: str) -> list[Any]:
         number = text.split("\n").index(line) + 1 if line else getattr(error, "lineno", 1)
         cause = getattr(error, "msg", "it is too large or too deeply nested")
         raise UserError(f"Line {number} of {path} is not valid JSON: {cause}.") from error
-    if isinstance(whole, dict):
-        lists = [
-            value
-            for value in whole.values()
-            if isinstance(value, list) and value and isinstance(value[0], dict)
-        ]
-        if lists:
-            return lists[0] if len(lists) == 1 else []
-        return [
-            [key, item]
-            for key, value in whole.items()
-            for item in (value if isinstance(value, list) else [value])
-        ]
-    return whole if isinstance(whole, list) else []
+    return _of_object(whole) if isinstance(whole, dict) else whole if isinstance(whole, list) else []
+
+
+def _of_object(whole: dict[str, Any]) -> list[Any]:
+    """One list of records, a table by columns or by rows, each file's label, or each label's files."""
+    values = list(whole.values())
+    if lists := [one for one in values if isinstance(one, list) and one and isinstance(one[0], dict | list)]:
+        headings = [whole["columns"]] if "columns" in whole and isinstance(lists[0][0], list) else []
+        return [*headings, *lists[0]] if len(lists) == 1 else []
+    if values and all(isinstance(value, dict) for value in values):
+        if len(values[0]) > len(values):  # a table has more rows than columns
+            whole = {row: {name: cells.get(row) for name, cells in whole.items()} for row in values[0]}
+        return [{"index": row} | record for row, record in whole.items()]
+    return [
+        [key, item]
+        for key, value in whole.items()
+        for item in (value if isinstance(value, list) else [value])
+    ]
 
 
 def _of_records(items: list[Any]) -> Sheet:

@@ -1,5 +1,6 @@
 """A table that names pictures: which column does, where the rows begin, and which files they mean."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -7,9 +8,9 @@ from functools import cached_property
 from itertools import pairwise, zip_longest
 from pathlib import Path
 
-from resnetkit.data.sources.finder import Finder, has_suffix, key
+from resnetkit.data.sources.finder import Finder, Hint, has_suffix, key
 from resnetkit.data.sources.folders import NEARLY_ALL, plain_side
-from resnetkit.data.sources.listing import TEST, side_of
+from resnetkit.data.sources.listing import TEST, TRAIN, side_of
 from resnetkit.data.sources.options import Column
 from resnetkit.data.sources.reading import several_readings
 from resnetkit.data.sources.sheets import TEXTS, TOP, Row, Sheet, holds_numbers, read_sheets, sampled
@@ -26,6 +27,7 @@ LABEL_HEADINGS = (
     *("label", "class", "category", "labels", "target", "classname", "labelname", "species", "breed"),
     "choice",
 )
+OFTEN = 0.1  # the share of rows whose names recur in other folders, from which a name alone is no evidence
 
 Names = Callable[[str], object]  # whether a cell names a picture
 
@@ -103,7 +105,13 @@ class Table:
     def files(self, labels: Sequence[str] = (), sides: Sequence[int | None] = ()) -> list[str]:
         """A file that is not found keeps its path, and is reported with the unreadable ones."""
         files, folder = [], self.path.parent.name if self.path.parent != self.finder.root else None
-        rows = zip_longest(self.lines, self.columns[self.file], self._direct, labels, sides)
+        rows = list(zip_longest(self.lines, self.columns[self.file], self._direct, labels, sides))
+
+        def whereabouts(row: int) -> list[Hint]:
+            *_, label, side = rows[row]
+            return [self.side if side is None else side, folder, label, *(c[row] for c in self._places)]
+
+        binding = self._binding(whereabouts) if None in self._direct else []
         for row, (line, cell, direct, label, side) in enumerate(rows):
             if not cell:
                 raise UserError(f"Line {line} of {self} names no file.")
@@ -115,12 +123,33 @@ class Table:
             )
             if not matches and not has_suffix(cell):
                 self.strays.add(line)
+            for kind in binding * (not direct):  # a lost `train/5.png` is not `test/5.png`
+                matches = [m for m in matches if not self.finder.lies_outside(m, whereabouts(row)[kind])]
             if len(matches) > 1:
                 raise UserError(
-                    f"Line {line} of {self}: {cell!r} could be {some(matches[:2])}. Give its full path."
+                    f"Line {line} of {self}: {cell!r} could be {some(matches[:2])}. "
+                    "Give its full path, or name the table after its folder."
                 )
             files.append(matches[0] if matches else self.finder.path(cell, self.path))
+        if self.side == TRAIN and not any(sides) and not any(self._direct):
+            self._refuse_test_pictures()
         return files
+
+    def _binding(self, whereabouts: Callable[[int], list[Hint]]) -> list[int]:
+        """Which of a row's whereabouts the table needs to tell namesakes apart. Those hold for every row."""
+        rows, cells = sampled(range(len(self.lines))), self.columns[self.file]
+        told = [[self.finder.tells_apart(cells[row], hint) for hint in whereabouts(row)] for row in rows]
+        return [kind for kind, uses in enumerate(zip(*told, strict=True)) if sum(uses) >= OFTEN * len(rows)]
+
+    def _refuse_test_pictures(self) -> None:
+        """They may have the names of training pictures that are still packed."""
+        found = [file for cell in sampled(self.columns[self.file]) for file in self.finder.search(cell)]
+        below = [Path(os.path.relpath(file, self.path.parent)).parts[:-1] for file in found]
+        if found and all({TEST} == set(map(plain_side, folders)) - {None} for folders in below):
+            raise UserError(
+                f"{self} is for training, but only test pictures have its names, such as {found[0]}.\n"
+                "Put the training pictures beside it. If it does mean these, rename it."
+            )
 
 
 def read_tables(path: Path, finder: Finder, file_column: Column | None = None) -> list[Table]:
