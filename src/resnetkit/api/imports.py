@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from resnetkit.inference.classifier import Classifier
+from resnetkit.inference.importing.configs import weights_in
 from resnetkit.inference.importing.converting import from_checkpoint
 from resnetkit.inference.model_file import FILE_NAME
 from resnetkit.support.console import ConsoleProgress
@@ -40,7 +41,7 @@ def import_checkpoint(
     keyword or a key of `settings`. So can `skip`, the names of what is no part of the network, and
     `head_relu`, whether a ReLU lies between the head's layers.
     """
-    source, path = Path(checkpoint), Path(out)
+    source, path = weights_in(Path(checkpoint)), Path(out)
     if path.exists() and source.exists() and path.samefile(source):
         raise UserError(f"{path} is the checkpoint itself. Give the model file another name.")
     if path.name == FILE_NAME and RunFolder(path.parent).config.exists():

@@ -11,7 +11,10 @@ from resnetkit.support.text import counted
 
 
 def import_checkpoint(
-    checkpoint: Annotated[Path, typer.Argument(metavar="CHECKPOINT", help="A PyTorch or safetensors file.")],
+    checkpoint: Annotated[
+        Path,
+        typer.Argument(metavar="CHECKPOINT", help="A PyTorch or safetensors file, or a Hub model's folder."),
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write.")],
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="The architecture. By default the tensors tell it.")

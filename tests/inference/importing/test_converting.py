@@ -146,6 +146,9 @@ def test_files_that_are_no_checkpoints(imported, tmp_path):
     (tmp_path / "cut.pth").write_bytes((tmp_path / "in.pth").read_bytes()[:200])
     with pytest.raises(rk.UserError, match="cut off"):
         rk.import_checkpoint(tmp_path / "cut.pth", tmp_path / "out")
+    (tmp_path / "lfs.pth").write_text("version https://git-lfs.github.com/spec/v1\nsize 4\n")
+    with pytest.raises(rk.UserError, match="git lfs pull"):
+        rk.import_checkpoint(tmp_path / "lfs.pth", tmp_path / "out")
     with pytest.raises(rk.UserError, match="the checkpoint itself"):
         rk.import_checkpoint(tmp_path / "in.pth", tmp_path / "in.pth")
 

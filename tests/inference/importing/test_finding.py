@@ -16,7 +16,9 @@ import torchvision
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn.utils import prune
 from torch.testing import assert_close
+from torchvision import transforms
 from torchvision.models.resnet import BasicBlock, Bottleneck
 
 import resnetkit as rk
@@ -281,6 +283,12 @@ def adding(**tensors):
     return lambda: resnet().state_dict() | {key.replace("_", "."): value for key, value in tensors.items()}
 
 
+def with_pool(pool):
+    model = resnet()
+    model.maxpool = pool
+    return model
+
+
 def stack():
     units = [(nn.Conv2d(a, b, 3), nn.BatchNorm2d(b)) for a, b in ((3, 8), (8, 8), (8, 8), (8, 16), (16, 16))]
     return nn.Sequential(*(layer for unit in units for layer in unit), linear(16, 5)).state_dict()
@@ -305,6 +313,10 @@ def stack():
         (lambda: resnet(classes=0).state_dict(), "has no head"),
         (lambda: resnet(in_chans=4).state_dict(), "takes 4 channels"),
         (lambda: resnet(act_layer=nn.SiLU), "is a SiLU"),
+        (lambda: resnet(global_pool="max"), "is a AdaptiveMaxPool2d"),
+        (lambda: resnet(global_pool="avgmax"), "is a AdaptiveAvgMaxPool2d"),
+        (lambda: with_pool(nn.MaxPool2d(2)), "maxpool has kernel_size 2"),
+        (lambda: with_pool(nn.Identity()), "maxpool is a Identity"),
         (lambda: resnet(output_stride=8), r"layer3\.0\.conv1 has stride"),
         (lambda: {"arch": "resnetblur18", "state_dict": resnet().state_dict()}, "is a resnetblur18"),
         (lambda: named(a=resnet(classes=0), b=resnet(classes=0), fc=linear(2 * FEATURES, 5)), "joins two"),
@@ -355,3 +367,47 @@ def test_a_network_with_fastais_head_explains_and_fine_tunes(imported, tmp_path)
     options = {"recipe": "finetune", "epochs": 1, "accelerate": False, "flip": False}
     run = rk.train((pictures, np.arange(12) % 2), model=str(path), out=tmp_path / "run", **options)
     assert rk.load(run).classes == ("0", "1")
+
+
+@pytest.mark.parametrize(
+    ("beside", "size", "fit", "fraction"),
+    [
+        ({"args": argparse.Namespace(img_size=128, batch_size=64)}, (128, 128), "crop", 0.875),
+        ({"config": {"input_size": (3, 96, 128)}}, (96, 128), "crop", 0.875),
+        ({"transform": transforms.Compose([transforms.Resize((96, 64))])}, (96, 64), "stretch", 1),
+        ({"steps": [transforms.Resize(128), transforms.CenterCrop(96)]}, (96, 96), "crop", 0.75),
+        ({"img_size": 128, "crop_size": 96}, (224, 224), "crop", 0.875),
+        (
+            {"input_size": FEATURES, "pretrained_cfg": {"input_size": (3, 176, 176)}},
+            (224, 224),
+            "crop",
+            0.875,
+        ),
+    ],
+)
+def test_the_size_comes_from_the_file(imported, beside, size, fit, fraction):
+    content = {"model": resnet().state_dict(), **beside}
+    made = imported(content).classifier.preprocessing
+    assert (made.size, made.fit, made.crop_fraction) == (size, fit, fraction)
+    assert imported(content, size=80).classifier.preprocessing.size == (80, 80)
+
+
+def test_a_saved_folder_of_transformers_is_read_with_its_configuration(tmp_path):
+    model = settled(transformers_resnet(downsample_in_bottleneck=True))
+    model.save_pretrained(folder := tmp_path / "saved")
+    assert_same(rk.import_checkpoint(folder, tmp_path / "bare"), model)
+    processor = {"size": {"shortest_edge": 96}, "image_mean": [0.5] * 3, "image_std": [0.25] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
+    made = rk.import_checkpoint(folder / "model.safetensors", tmp_path / "out").classifier.preprocessing
+    assert (made.size, made.interpolation, made.std) == ((96, 96), "bicubic", (0.25,) * 3)
+    with pytest.raises(rk.UserError, match="the checkpoint itself"):
+        rk.import_checkpoint(folder, folder / "model.safetensors", overwrite=True)
+
+
+def test_a_pruned_and_profiled_network(imported):
+    model = settled(resnet())
+    for module in model.modules():
+        module.register_buffer("total_ops", torch.zeros(1))
+        if isinstance(module, nn.Conv2d | nn.Linear):
+            prune.l1_unstructured(module, "weight", 0.3)
+    assert_same(imported(model.state_dict()), model)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ class Checkpoint:
     tensors: dict[str, Tensor] = field(default_factory=dict)  # in the order in which they were saved
     modules: dict[str, Module] = field(default_factory=dict)
     collections: dict[str, list[Any] | dict[Any, Any]] = field(default_factory=dict)
+    numbers: dict[str, int] = field(default_factory=dict)  # the whole ones, such as a script's arguments
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -36,16 +37,32 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if not path.is_file():
         raise UserError(f"There is no file {path}.")
     with path.open("rb") as file:
-        is_safetensors = file.read(9)[8:] == b"{"
+        start = file.read(32)
+        if start.startswith(b"version https://git-lfs"):
+            raise UserError(f"{path} only points to its weights. Fetch them with `git lfs pull`.")
+        is_safetensors = start[8:9] == b"{"
         file.seek(0)
         try:
-            return _from_safetensors(path) if is_safetensors else _flattened(read_pickled(file))
+            checkpoint = _from_safetensors(path) if is_safetensors else _flattened(read_pickled(file))
+            return replace(checkpoint, tensors=_without_hooks(checkpoint.tensors))
         except MemoryError as error:
             raise UserError(f"{path} is damaged, or too large for the memory.") from error
         except Exception as error:  # damaged bytes make an unpickler raise nearly anything
             raise UserError(
-                f"{path} is damaged, cut off, or not a PyTorch or safetensors checkpoint."
+                f"{path} is damaged, cut off, or was written by neither torch.save nor safetensors."
             ) from error
+
+
+def _without_hooks(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Pruning keeps a weight as two factors, and the profiler thop leaves its counts in every module."""
+    plain = {}
+    for name, tensor in tensors.items():
+        stem, _, ending = name.rpartition("_")
+        if ending in ("orig", "mask") and {f"{stem}_orig", f"{stem}_mask"} <= tensors.keys():
+            plain[stem] = tensors[f"{stem}_orig"] * tensors[f"{stem}_mask"]
+        elif name.rpartition(".")[2] not in ("total_ops", "total_params"):
+            plain[name] = tensor
+    return plain
 
 
 def _from_safetensors(path: Path) -> Checkpoint:
@@ -67,6 +84,8 @@ def _flattened(pickled: Pickled) -> Checkpoint:
     def visit(name: str, value: Any) -> None:
         if (tensor := pickled.tensor(value)) is not None:
             checkpoint.tensors.setdefault(name, tensor)
+        elif type(value) is int:
+            checkpoint.numbers[name] = value
         elif isinstance(value, dict | list | tuple) and id(value) not in seen:
             seen.add(id(value))
             if isinstance(value, Record) and "training" in (settings := _attributes(value)):

@@ -15,6 +15,7 @@ from resnetkit.data.sources.named import CIFAR10
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.importing import stated
 from resnetkit.inference.importing.checkpoints import Checkpoint, read_checkpoint
+from resnetkit.inference.importing.configs import configured_beside
 from resnetkit.inference.importing.finding import find_network
 from resnetkit.inference.pretrained import imagenet_classes
 from resnetkit.models import Architecture
@@ -26,6 +27,8 @@ from resnetkit.support.validation import validated
 IMAGENET_STATISTICS = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
 GREY_STATISTICS = {"mean": 0.449, "std": 0.226}  # ImageNet's, averaged over the channels
 TUTORIAL_STATISTICS = {"mean": 0.5, "std": 0.5}
+SMALL: dict[str, Any] = {"size": (32, 32)}
+CROPPED: dict[str, Any] = {"size": (224, 224), "fit": "crop", "crop_fraction": 0.875}
 
 
 @dataclass(frozen=True)
@@ -50,15 +53,22 @@ def from_checkpoint(
     of_model, of_pictures, of_reading = _divide(settings or {})
     reading = validated(Reading, of_reading, "setting")
     skip = str(reading.skip).split(",") if isinstance(reading.skip, str | int) else reading.skip
-    checkpoint = read_checkpoint(path)
+    checkpoint, beside = read_checkpoint(path), configured_beside(path)
     stated.refuse_look_alikes(checkpoint, path)
-    found = find_network(checkpoint, str(path), model, of_model, [*map(str, skip)], reading.head_relu)
+    found = find_network(
+        checkpoint, str(path), model, beside.options | of_model, [*map(str, skip)], reading.head_relu
+    )
 
     architecture = found.architecture
     tutorial = _is_the_tutorials(architecture, found.network.state_dict())
     small = tutorial or architecture.image_size == 32
-    usual = _usual_statistics(checkpoint, tutorial, found.is_grey)
-    preprocessing, about_pictures = _preprocessing(of_pictures, small, *usual)
+    if beside.preprocessing:
+        geometry = asdict(beside.preprocessing)
+        usual = {key: geometry.pop(key) for key in IMAGENET_STATISTICS}, "its configuration's"
+    else:
+        geometry = (SMALL if small else CROPPED) | stated.geometry(checkpoint)
+        usual = _usual_statistics(checkpoint, tutorial, found.is_grey)
+    preprocessing, about_pictures = _preprocessing(of_pictures, geometry, *usual)
     own = stated.class_names(checkpoint, path, architecture.num_classes)
     if classes is None and own:
         names, about_classes = (
@@ -93,7 +103,7 @@ def _is_the_tutorials(architecture: Architecture, tensors: Mapping[str, Tensor])
     return 0.5 * bound < float(filters[:, :, 0, 0].abs().max()) <= 1.001 * bound
 
 
-def _usual_statistics(checkpoint: Checkpoint, tutorial: bool, is_grey: bool) -> tuple[Mapping[str, Any], str]:
+def _usual_statistics(checkpoint: Checkpoint, tutorial: bool, is_grey: bool) -> tuple[dict[str, Any], str]:
     """The mean and deviation if none are given, and whose they are."""
     if own := stated.statistics(checkpoint):
         return own[0], "the file's"
@@ -103,9 +113,8 @@ def _usual_statistics(checkpoint: Checkpoint, tutorial: bool, is_grey: bool) -> 
 
 
 def _preprocessing(
-    given: dict[str, Any], small: bool, statistics: Mapping[str, Any], whose: str
+    given: dict[str, Any], geometry: dict[str, Any], statistics: Mapping[str, Any], whose: str
 ) -> tuple[Preprocessing, list[str]]:
-    geometry = {"size": (32, 32)} if small else {"size": (224, 224), "fit": "crop", "crop_fraction": 0.875}
     if given.get("fit") == "stretch":
         geometry.pop("crop_fraction", None)
     if isinstance(given.get("size"), int):

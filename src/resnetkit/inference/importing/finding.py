@@ -25,6 +25,7 @@ _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net")
 _ASIDE = re.compile(r"(?<![a-z])(ema|swa|teacher|shadow|averaged?|momentum|metrics?)(?![a-z])|loss|criteri")
 _LEARNED_POOL = re.compile(r"pool|(?<![a-z])gem")
 _OTHER_ACTIVATION = re.compile(r"(Leaky|P|R)ReLU|ReLU6|[CGS]?ELU|SiLU|Mish|Swish|Hardswish|Tanh|Softplus")
+_OTHER_POOL = re.compile("Max.*Pool|LPPool")
 _TENSOR_LAYER = re.compile(r"(?<= )[\w.]+(?=\.(?:weight|bias|running_mean|running_var)\b)")
 _STEM_LAYERS = 3  # at most: what has no more convolutions is a part, and not a network
 
@@ -66,7 +67,9 @@ def find_network(
         network = network_with(architecture, tensors | head.tensors, source)
     except UserError as error:
         raise UserError(_respelled(str(error), body)) from error
-    _require_same_settings(network, body, checkpoint.modules, shared_place(used), source)
+    _require_same_settings(
+        network, body, checkpoint.modules, shared_place(used), architecture.concat_pool, source
+    )
     is_grey = any(is_stem(layer) and layer.shape[1] == 1 for layer in body.values())
     assumptions = [
         *_choice(networks, shared_place(used), architecture.concat_pool, source),
@@ -237,7 +240,7 @@ def _stated(body: Body, modules: Mapping[str, Module]) -> dict[str, Any]:
 
 
 def _require_same_settings(
-    network: nn.Module, body: Body, modules: Mapping[str, Module], root: Place, source: str
+    network: nn.Module, body: Body, modules: Mapping[str, Module], root: Place, concat_pool: bool, source: str
 ) -> None:
     """It also shows what a state dict would hide."""
     within = {name: module for name, module in modules.items() if tuple(name.split("."))[: len(root)] == root}
@@ -249,8 +252,20 @@ def _require_same_settings(
             theirs = modules[layer.name].settings.get(key) if layer.name in modules else None
             if theirs not in (None, "same") and theirs != getattr(network.get_submodule(name), key, theirs):
                 differences.append(f"{layer.name} has {key} {theirs}")
-    pool = within.get(".".join((*shared_place(body.values()), "maxpool")))
-    if pool and pool.kind != type(getattr(network, "maxpool", None)).__name__:
-        differences.append(f"maxpool is a {pool.kind}")
+    stem_pool = ".".join((*shared_place(body.values()), "maxpool"))
+    ours = getattr(network, "maxpool", None)
+    for name, module in within.items():
+        if module.kind == "MaxPool2d" and isinstance(ours, nn.MaxPool2d):
+            keys = ("kernel_size", "stride", "padding", "ceil_mode")
+            stated = {key: module.settings.get(key, getattr(ours, key)) for key in keys}
+            differences += [
+                f"{name} has {key} {theirs}"
+                for key, theirs in stated.items()
+                if theirs not in (getattr(ours, key), (getattr(ours, key),) * 2)
+            ]
+        elif (name == stem_pool and ours is not None and module.kind != type(ours).__name__) or (
+            _OTHER_POOL.search(module.kind) and not concat_pool
+        ):
+            differences.append(f"{name} is a {module.kind}")
     if differences:
         raise UserError(f"{source} differs from resnetkit's ResNets: {some(differences, 3)}.")

@@ -1,4 +1,4 @@
-"""What a checkpoint states beside its weights: its kind, its classes, and its mean and deviation."""
+"""What a checkpoint states beside its weights: its kind, its classes, and how pictures are prepared."""
 
 import json
 import re
@@ -12,6 +12,8 @@ from resnetkit.support.errors import UserError
 
 _ABOUT_CLASSES = re.compile(r"class(?!ifier)|label|vocab|categor|target|(^|\.)names$", re.IGNORECASE)
 _ANTI_ALIASED = re.compile("resnet(blur|aa)")
+_SIZE = re.compile(r"(^|\.)((img|image|input|crop|val_crop)_?size|imgsz)$", re.IGNORECASE)
+_SIDES = range(16, 1025)
 _PLACEHOLDER = re.compile(r"LABEL_\d+")  # Transformers'
 
 
@@ -64,6 +66,38 @@ def statistics(checkpoint: Checkpoint) -> tuple[dict[str, list[float]], str] | N
             if _are_fractions(mean) and _are_fractions(std) and min(std) > 0:
                 return {"mean": mean, "std": std}, name
     return None
+
+
+def geometry(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The size and fit of torchvision's transforms, or a size among the arguments, unless they disagree."""
+
+    def sizes(kind: str) -> set[tuple[int, ...]]:
+        modules = (module for module in checkpoint.modules.values() if module.kind == kind)
+        return {_sides(module.settings.get("size")) for module in modules} - {()}
+
+    values: Mapping[str, Any] = checkpoint.collections | checkpoint.numbers
+    # `input_size` may be the head's, and timm's `pretrained_cfg` describes the weights before fine-tuning.
+    features = [tensor.shape[1] for tensor in checkpoint.tensors.values() if tensor.ndim == 2]
+    named = {
+        (_sides(value) * 2)[:2]
+        for name, value in values.items()
+        if _SIZE.search(name) and "_cfg." not in name and not ("input" in name and value in features)
+    } - {()}
+    match [*sizes("Resize")], [*sizes("CenterCrop")], [*named]:
+        case [(height, width)], [], _:
+            return {"size": (height, width), "fit": "stretch", "crop_fraction": 1.0}
+        case [(side,)], [crop], _ if max(crop) <= side:
+            return {"size": (crop * 2)[:2], "fit": "crop", "crop_fraction": min(crop) / side}
+        case (_, [size], _) | (_, [], [size]):
+            return {"size": (size * 2)[:2]}
+    return {}
+
+
+def _sides(size: Any) -> tuple[int, ...]:
+    """One side, or a height and a width, also after a number of channels. Empty for anything else."""
+    sides = list(size) if isinstance(size, list | tuple) else [size]
+    sides = sides[1:] if len(sides) == 3 else sides
+    return tuple(sides) if len(sides) <= 2 and all(type(n) is int and n in _SIDES for n in sides) else ()
 
 
 def _are_fractions(values: Any) -> bool:
