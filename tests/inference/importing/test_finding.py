@@ -410,4 +410,5 @@ def test_a_pruned_and_profiled_network(imported):
         module.register_buffer("total_ops", torch.zeros(1))
         if isinstance(module, nn.Conv2d | nn.Linear):
             prune.l1_unstructured(module, "weight", 0.3)
-    assert_same(imported(model.state_dict()), model)
+    assert_same(result := imported(model.state_dict()), model)
+    assert "weight_" not in " ".join(result.assumptions)

@@ -14,7 +14,7 @@ from resnetkit.data.sources.choosing import choose
 from resnetkit.data.sources.finder import Finder, root_of
 from resnetkit.data.sources.labelled import Labelled
 from resnetkit.data.sources.leftovers import PAPERWORK, leftovers, unnamed_neighbours
-from resnetkit.data.sources.listing import TRAIN, Listing, make_listing
+from resnetkit.data.sources.listing import TRAIN, Listing, make_listing, side_of
 from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
 from resnetkit.data.sources.pixel_tables import from_pixel_tables, holds_pixels
 from resnetkit.data.sources.reading import Reading
@@ -125,7 +125,7 @@ def _from_files_in(tree: Tree, options: DataOptions, progress: Progress | None) 
     if tree.root.count:
         others = [file.name for file in tree.files("") if not PAPERWORK.match(file.name)]
         advice = f"\nCould not read labels from {some(others, 3)}. Save them as a CSV of file and label."
-        named_as_splits = len(tree.root.folders) > 1 and not any(one.folders for one in tree.root.folders)
+        named_as_splits = {side_of(folder.name) is None for folder in tree.root.folders} == {True, False}
         way = "\nIf its folders are classes and not splits, give --class-depth 1." * named_as_splits
         raise UserError(
             f"Found no labelled pictures in {tree.path}: there are no class folders, and neither a table nor "

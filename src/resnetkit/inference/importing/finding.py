@@ -218,7 +218,10 @@ def _passed_over(checkpoint: Checkpoint, used: list[Layer]) -> list[str]:
         *(key for key in top if isinstance(top, dict) and isinstance(key, str)),
     ]:
         parts = tuple(name.split("."))
-        if name not in needed and parts not in places:
+        if (
+            needed.isdisjoint((name, name.removesuffix("_orig"), name.removesuffix("_mask")))
+            and parts not in places
+        ):
             depth = next(depth for depth in range(len(parts) + 1) if parts[:depth] not in places)
             names[".".join(parts[:depth])] = None
     return (
