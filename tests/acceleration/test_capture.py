@@ -2,6 +2,8 @@
 
 import copy
 import gc
+import random
+import warnings
 import weakref
 
 import pytest
@@ -141,13 +143,70 @@ def test_a_model_that_no_graph_fits_twice_runs_unfused_and_says_so(monkeypatch):
     monkeypatch.setattr(capture, "_FIRST_PAUSE", 2)
     plain = net(lambda m, x: m.b(m.a(x)) * sum(m.seen))
     fast, unfused = rk.accelerate(copy.deepcopy(plain)), []
-    with pytest.warns(UserWarning, match="No graph is used for 2 calls"):
+    with pytest.warns(UserWarning, match="For 2 calls"):
         for _ in range(6):
             fast.seen.append(1), plain.seen.append(1)
             assert_trains_alike(fast, plain, pictures())
             assert fast.coverage.fused["convolution"] == 2
             unfused.append((fast.coverage.unfused, "No graph" in fast.summary()))
     assert unfused == [(0, False)] * 3 + [(2, True)] * 2 + [(0, False)]
+
+
+def test_a_checkpoint_around_it_sees_the_same_work_twice(monkeypatch):
+    monkeypatch.setattr(capture, "_CAPTURES_IN_A_ROW", 1)
+    monkeypatch.setattr(capture, "_FIRST_PAUSE", 1)
+    fast = rk.accelerate(net(lambda m, x: m.b(m.a(x)) * sum(m.seen)))
+    with pytest.warns(UserWarning, match="No graph"):
+        for _ in range(5):
+            fast.seen.append(1)
+            sum(checkpoint(fast, pictures(), use_reentrant=False).sum() for _ in range(2)).backward()
+
+
+@pytest.mark.parametrize("generator", [random, random.Random()], ids=["global", "own"])
+def test_python_shuffles_anew_in_each_call(generator):
+    plain, x = net(lambda m, x: m.a(x)[:, generator.sample(range(8), 3)]).eval(), pictures()
+    results = []
+    for model in rk.accelerate(plain), plain:
+        generator.seed(0)
+        results.append(torch.stack([model(x) for _ in range(3)]))
+    assert error(*results) < TOLERANCE
+
+
+def scales_its_gradient(m, x):
+    y = m.a(x)
+    y.register_hook(lambda gradient: gradient * m.steps)
+    return m.b(y)
+
+
+def test_a_tensors_hook_reads_its_settings_in_the_backward_pass():
+    plain, x = net(scales_its_gradient), pictures()
+    fast = rk.accelerate(copy.deepcopy(plain))
+    for model in fast, plain:
+        loss, model.steps = model(x).sin().sum(), 3
+        loss.backward()
+    assert error(fast.a[0].weight.grad, plain.a[0].weight.grad) < TOLERANCE
+
+
+def test_a_break_in_one_models_graph_costs_no_other_and_ends_with_its_cause():
+    first, second = (rk.accelerate(rk.create("resnet8")) for _ in range(2))
+    hook = first.layer2[0].bn1.register_full_backward_hook(lambda *_: None)
+    with warnings.catch_warnings(action="error"):
+        first(pictures())
+    counts = first.coverage.fused + first.coverage.left
+    assert first.coverage.unfused and counts["batch norm"] + counts["batch_norm"] == 7
+    hook.remove()
+    for model in second, first:
+        model(pictures())
+        assert model.coverage.fused["batch norm"] == 7 and not model.coverage.unfused
+
+
+def test_lazy_layers_draw_as_they_would():
+    draws = []
+    for wrap in rk.accelerate, lambda model: model:
+        torch.manual_seed(0)
+        wrap(nn.Sequential(nn.LazyConv2d(8, 3), nn.LazyBatchNorm2d()))(torch.ones(2, 3, 8, 8))
+        draws.append(torch.rand(()))
+    assert draws[0] == draws[1]
 
 
 def test_graphs_do_not_keep_a_model_alive():

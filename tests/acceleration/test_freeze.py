@@ -51,7 +51,9 @@ def test_weights_packed_for_one_shape_serve_the_next(channels, kernel, stride, s
 def test_later_changes_do_not_reach_it_and_it_changes_nothing(model):
     x, state = torch.randn(3, 3, 12, 12), copy.deepcopy(model.state_dict())
     frozen, expected = rk.freeze(rk.accelerate(model)), exactly(model, x)
-    assert not frozen(x).requires_grad
+    assert not frozen(x).requires_grad and not frozen.train().training and not list(frozen.parameters())
+    with pytest.raises(AttributeError, match="cannot change"):
+        frozen.fc = nn.Identity()
     assert model.training and all(parameter.requires_grad for parameter in model.parameters())
     torch.testing.assert_close(model.state_dict(), state)
     for tensor in model.state_dict().values():

@@ -159,6 +159,8 @@ def accelerate(
     few times, `capture=False` spares them: its convolutions run on the kernels, but nothing is fused.
     """
     convolution_in(precision)
+    if isinstance(progress, str):
+        raise TypeError(f"Name the argument: accelerate(model, precision={progress!r}).")
     if isinstance(model, Accelerated):
         if (model._precision, model._captures) == (precision, capture):
             return model

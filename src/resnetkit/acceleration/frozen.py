@@ -18,15 +18,19 @@ from resnetkit.kernels.pending import readable
 from resnetkit.support.progress import Progress
 
 
-class Frozen:
+class Frozen(nn.Module):
     """Calls a private copy of a model, in evaluation mode and without gradients.
 
-    It is no module, since it has no parameters that anyone may change. Several threads may call it at once.
+    It shows no layers or parameters, since nobody may change them. Several threads may call it at once.
     """
+
+    _fast: Accelerated
 
     def __init__(
         self, model: nn.Module, progress: Progress | None, precision: Precision, capture: bool
     ) -> None:
+        super().__init__()
+        self.eval()
         own = _copied(model).eval().requires_grad_(False)
         for tensor in chain(own.parameters(), own.buffers()):
             declare_constant(tensor)
@@ -36,7 +40,14 @@ class Frozen:
         self._graphs: dict[bool, tuple[Callable[[Tensor], Any], Coverage]] = {}  # by the input's layout
         self._recorded: Coverage | None = None  # if the latest call ran one of them
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_") and name != "training":
+            raise AttributeError(
+                f"A frozen model cannot change. Set {name} on the model, and freeze it again."
+            )
+        vars(self)[name] = False if name == "training" else value
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
         with torch.no_grad():
             if len(args) == 1 and not kwargs and self._takes_recording(args[0]):
                 forward, self._recorded = self._graph(args[0])

@@ -1,6 +1,5 @@
 """Puts the convolutions that run outside any captured graph on the kernels, each by itself."""
 
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -17,11 +16,11 @@ from resnetkit.kernels.finishing import FinishedConvolution
 from resnetkit.kernels.layers import Conv
 from resnetkit.kernels.pending import readable
 
-_ON_KERNELS = Coverage(fused=Counter(["convolution"]), unfused=1)
 
-
-def _saving_hooks() -> Any:
-    return torch._C._autograd._top_saved_tensors_default_hooks(False)
+def checkpoint_hooks() -> Any:
+    """The hooks of the checkpoint that this code runs in, if it does."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    return hooks if hooks and getattr(hooks[0], "__module__", None) == checkpoint.__module__ else None
 
 
 class UncapturedConvolutions(TorchFunctionMode):
@@ -29,20 +28,28 @@ class UncapturedConvolutions(TorchFunctionMode):
 
     def __init__(self, conv: type[Conv]) -> None:
         super().__init__()
-        self.conv, self.hooks = conv, _saving_hooks()
+        self.conv, self.hooks = conv, checkpoint_hooks()
+        self.coverage = Coverage()
+        report(self.coverage)
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: tuple = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if function is torch.conv2d and args and not torch.compiler.is_compiling():
+        if torch.compiler.is_compiling():
+            return function(*args, **kwargs or {})
+        if function is torch.conv2d and args:
             return self._convolve(args[0], self.conv(*args[1:], **kwargs or {}))
-        return function(*args, **kwargs or {})
+        result = function(*args, **kwargs or {})
+        if isinstance(result, Tensor) and result.is_floating_point() and function.__name__ != "__get__":
+            self.coverage.left[function.__name__.strip("_")] += 1
+        return result
 
     def _convolve(self, x: Tensor, layer: Conv) -> Tensor:
         if obstacle := self._obstacle(x, layer):
-            report(Coverage(left=Counter([f"conv2d with {obstacle}"])))
+            self.coverage.left[f"conv2d with {obstacle}"] += 1
             return layer(x)
-        report(_ON_KERNELS)
+        self.coverage.fused["convolution"] += 1
+        self.coverage.unfused += 1
         last = torch.channels_last in (suggest_memory_format(x), suggest_memory_format(layer.weight))
         layout = torch.channels_last if last else torch.contiguous_format
         result = FinishedConvolution(False).apply(admitted(x, layout), layer, None, None, False)
@@ -54,7 +61,6 @@ class UncapturedConvolutions(TorchFunctionMode):
         if torch.is_autocast_enabled("cpu"):
             return "autocast"
         # A checkpoint runs its part again in the backward pass, outside this mode, and expects the same work.
-        hooks = _saving_hooks()
-        if hooks and hooks != self.hooks and hooks[0].__module__ == checkpoint.__module__:
+        if checkpoint_hooks() not in (None, self.hooks):
             return "a checkpoint that was not captured"
         return convolution_obstacle(layer.weight.shape, *layer[2:])
