@@ -58,6 +58,7 @@ def test_checking_needs_no_heavy_library(tmp_path):
     assert not {"torch", "pyarrow", "sklearn", "huggingface_hub"} & set(loaded.stdout.split())
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="that folder has names which Windows forbids")
 def test_the_messy_folder_gives_its_expected_answers(shared, tmp_path):
     subprocess.run([sys.executable, shared / "tools" / "messy_photos.py", tmp_path], check=True)
     expected = json.loads((tmp_path / "expected.json").read_text("utf-8"))

@@ -92,9 +92,9 @@ def test_each_test_picture_is_scored_once_and_only_after_the_last_step(data, no_
     test_pictures, events = {picture.tobytes() for picture in np.load(data)["x_test"]}, []
     score = Scorer.score
 
-    def watched(self, pictures):
+    def watched(self, pictures, snapshot):
         events.extend("test" for picture in pictures if picture.tobytes() in test_pictures)
-        return score(self, pictures)
+        return score(self, pictures, snapshot)
 
     monkeypatch.setattr(Scorer, "score", watched)
     rk.train(data, progress=Listener(lambda _: events.append("step")), **TINY)

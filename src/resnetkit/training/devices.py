@@ -65,8 +65,12 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def default_precision(device: torch.device) -> Precision:
-    """Mixed precision on CUDA, float32 elsewhere."""
+def default_precision(device: torch.device, int16: bool = False) -> Precision:
+    """Mixed precision on CUDA. Elsewhere float32, unless `int16` is allowed and the processor gains by it."""
+    if int16:
+        from resnetkit.kernels.processor import INT16_GAIN
+
+        return "int16" if INT16_GAIN > 1 else "float32"
     if device.type != "cuda":
         return "float32"
     return "bfloat16" if has_bfloat16(device) else "float16"

@@ -25,6 +25,7 @@ class Method:
     model: str
     model_options: Callable[[Dataset], Typed] = lambda dataset: {}  # for that model only
     published: bool = False  # float32, every picture and its own flips, whatever the data and the device
+    int16: bool = False  # whether it has been seen to lose no accuracy in int16
     has_start: bool = False  # its model is trained weights, and not only a network
     kind: type[Recipe] = Recipe
     describe: Callable[[Dataset, str, Typed, Typed], dict[str, Any]] = describe_model
@@ -32,7 +33,7 @@ class Method:
 
 
 METHODS = {
-    "quick": Method(recipes.quick, "resnet-quick", recipes.quick_model),
+    "quick": Method(recipes.quick, "resnet-quick", recipes.quick_model, int16=True),
     "accurate": Method(recipes.accurate, "resnet-quick", lambda _: {"widths": (64, 160, 256)}),
     "finetune": Method(
         finetune, "resnet50", has_start=True, kind=Finetune, describe=describe_start, run=run_finetune

@@ -88,9 +88,12 @@ def plan(
         recipe = replace(recipe, batch_size=len(split.train))
         notes.note(f"The batch size is {recipe.batch_size}, since there are no more training pictures.")
 
-    chosen: Typed = {"precision": "float32" if method.published else default_precision(device)}
-    chosen |= pick(typed, RunSettings)
-    if chosen["precision"] == "int16" and not (device.type == "cpu" and chosen.get("accelerate", True)):
+    chosen = pick(typed, RunSettings)
+    on_kernels = device.type == "cpu" and chosen.get("accelerate", True)
+    if "precision" not in chosen:
+        usual = default_precision(device, int16=method.int16 and on_kernels and module is None)
+        chosen["precision"] = "float32" if method.published else usual
+    if chosen["precision"] == "int16" and not on_kernels:
         raise UserError("Only the CPU kernels multiply in int16. Use --precision float32 without them.")
     chosen["device"] = str(device) if ":" in wanted else device.type
     return Job(
