@@ -82,8 +82,8 @@ def test_the_model_exports_to_onnx_and_names_the_way_to_torchvision(photos, earl
 
 
 def test_layers_are_trained_where_the_head_is_not_enough(earlier):
-    noise = np.random.default_rng(0).integers(0, 256, (40, 32, 32, 3), np.uint8)
-    run, said = train((noise, np.arange(40) % 2), earlier())
+    noise = np.random.default_rng(0).integers(0, 256, (210, 32, 32, 3), np.uint8)
+    run, said = train((noise, np.arange(210) % 3), earlier())
     assert "Now the layers are trained" in said and records_of(run)[-1]["step"] > 0
 
 

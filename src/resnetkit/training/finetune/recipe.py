@@ -15,6 +15,8 @@ from resnetkit.training.recipes import Recipe, balance_for, holdout_for
 
 COVARIANCE = 128  # channels: half as many cost several points, and more gain none
 TRAINING_SIDE = 128  # pixels, at which layers learn nearly as much as at 224 for a third of the work
+# `good_enough` from so many pictures on. Layers that learn from a few hundred lose as often as they gain.
+BARS = {0: 0.0, 200: 0.6, 1000: 0.9}
 FOR_LAYERS = (*names_in(Optimisation), *(name for name in names_in(Augmentation) if name != "flip"))
 
 
@@ -23,7 +25,9 @@ class Finetune(Recipe):
     """The optimisation and the augmentation are the layers'. The head needs neither."""
 
     unfreeze: Literal["auto", "none", "last", "all"] = "auto"
-    good_enough: Share = 0.9  # "auto" leaves the layers alone if the head cross-validates above this
+    good_enough: Share = (
+        0.9  # "auto" leaves the layers alone if the head cross-validates so well; 1 never does
+    )
     relative_lr: bool = (
         True  # whether `lr` is a multiple of the starting weights' typical size; a run resolves it
     )
@@ -49,13 +53,14 @@ def finetune(dataset: Dataset, typed: Typed) -> Finetune:
     # A head on averages alone gains from trained layers, and whoever says how to train them wants it done.
     plain = own_module or typed.get("head_covariance") == 0
     asked = any(name in typed for name in FOR_LAYERS)
+    bar = max(share for least, share in BARS.items() if count >= least)
     scale = round(min(1, TRAINING_SIDE / math.sqrt(math.prod(size))), 2)
     return Finetune(
-        good_enough=1.0 if (plain or asked) and typed.get("unfreeze", "auto") == "auto" else 0.9,
-        epochs=6 if own_module else min(max(round(80 / math.sqrt(count)), 3), 8),
+        good_enough=1.0 if (plain or asked) and typed.get("unfreeze", "auto") == "auto" else bar,
+        epochs=6 if plain else 3,
         batch_size=16 if count < 2000 else 32,
         optimiser="adamw",
-        lr=0.015,
+        lr=0.008,
         relative_lr="lr" not in typed,
         weight_decay=0.01,
         decay_vectors=False,
@@ -67,7 +72,7 @@ def finetune(dataset: Dataset, typed: Typed) -> Finetune:
         augmentation=Augmentation(flip="random", min_area=0.35),
         size=size,
         normalise="imagenet",
-        balance=balance_for(dataset),
+        balance=max(balance_for(dataset), 0.5),
         bursts=True,
         **holdout_for(dataset),
     )

@@ -20,7 +20,7 @@ from resnetkit.training.loop import Trainer
 from resnetkit.training.stopping import SharedError
 
 STAGES = {"last": 1, "auto": 2}  # that are trained; the head sees two
-WITHOUT_NORM = 0.15  # of the rate: no batch norm undoes the drift that a large step leaves in a layer
+WITHOUT_NORM = 0.2  # of the rate: no batch norm undoes the drift that a large step leaves in a layer
 SOFTENING = 0.5  # of the logits, since crops are harder than the pictures that the head was fitted to
 
 
@@ -39,9 +39,11 @@ def run_finetune(job: Job) -> Classifier:
 
     held_out = fit_head(job, classifier, head)
     job.suspects.append((job.dataset.train, held_out))
-    enough = trainer.decide("enough", lambda: held_out.balanced_accuracy > recipe.good_enough)
+    enough = trainer.decide(
+        "enough", lambda: recipe.good_enough < 1 and held_out.balanced_accuracy >= recipe.good_enough
+    )
     if recipe.unfreeze == "none" or (recipe.unfreeze == "auto" and enough):
-        why = "" if recipe.unfreeze == "none" else " It cross-validates well; --set unfreeze=all trains them."
+        why = "" if recipe.unfreeze == "none" else " --set unfreeze=all trains them too."
         job.note(f"The head was fitted to the layers as they are.{why}")
         return classifier
 
