@@ -177,8 +177,8 @@ def score_split(
     pictures = split.pictures(classifier.preprocessing, progress)
     score = scorer.expect(len(split), progress)
     with progress.task(description, len(split), "images") as advance:
-        for start in range(0, len(split), scorer.batch_size):
-            scores = score(pictures[start : start + scorer.batch_size])
+        for start in range(0, len(split), scorer.lean_batch_size):
+            scores = score(pictures[start : start + scorer.lean_batch_size])
             advance(len(scores.logits))
             yield scores
 

@@ -21,6 +21,7 @@ from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress, importing
 
 BATCH_PIXELS = 32 * 224 * 224
+LEAN_PIXELS = 8 * 224 * 224
 MAX_BATCH = 256
 GPU_BATCHES = 4  # times as large: enough to fill a GPU, and about half a gigabyte of maps
 WORTH_ACCELERATING = 24 * 224 * 224  # pixels; for fewer, importing Numba takes longer than it saves
@@ -99,6 +100,13 @@ class Scorer(nn.Module):
         height, width = self.preprocessing.size
         times = GPU_BATCHES if device_of(self.network).type == "cuda" else 1
         return max(min(BATCH_PIXELS // (height * width), MAX_BATCH) * times // self.views.count, 1)
+
+    @property
+    def lean_batch_size(self) -> int:
+        """For a run, whose process has much else in memory. A batch of 32 photos takes 0.6 GB more."""
+        if device_of(self.network).type != "cpu":
+            return self.batch_size
+        return max(min(self.batch_size, LEAN_PIXELS // math.prod(self.preprocessing.size)), 1)
 
     def expect(self, count: int, progress: Progress = SILENT) -> Callable[[np.ndarray], Scores]:
         """`score` for a job of `count` pictures, on the fast kernels once those are worth loading."""

@@ -18,7 +18,6 @@ from resnetkit.support.progress import Advance
 from resnetkit.training.job import Job
 
 CHUNK = 128  # pictures, on average: the most that a killed run computes again is twice that
-CPU_BATCHES = 4  # to one of the scorer's, so that the maps stay in the processor's cache
 
 
 class Vectors:
@@ -98,7 +97,7 @@ def _compute(
     job: Job, scorer: Scorer, score: Callable[[np.ndarray], Scores], split: Split, advance: Advance
 ) -> np.ndarray:
     pictures, rows = split.pictures(scorer.preprocessing, job.progress), []
-    size = max(1, scorer.batch_size // (CPU_BATCHES if job.device.type == "cpu" else 1))
+    size = scorer.lean_batch_size
     for start in range(0, len(split), size):
         rows.append(score(pictures[start : start + size]).features)
         advance(len(rows[-1]))
