@@ -29,7 +29,7 @@ class Task(NamedTuple):
 
 TASKS = {
     "demo": Task("heif,onnx", ["resnet train digits"]),
-    "test": Task("test", ["pytest"], needs_onnx=True),
+    "test": Task("test", ["pytest -n auto --maxprocesses 4 --dist worksteal"], needs_onnx=True),
     "lint": Task("test", ["ruff check .", "ruff format --check .", "mypy", "lint-imports"]),
     "reference": Task("heif,onnx", ["python docs/make_reference.py"]),
 }

@@ -18,6 +18,9 @@ def pytest_configure(config):
     """The tests, and the processes that they start, see the same machine whether it has a GPU or not."""
     if not config.getoption("--gpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+        os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this as it is imported, by whichever test.
+    if hasattr(config, "workerinput"):  # The workers share the cores, so no thread may spin.
+        os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
 
 
 @pytest.fixture(scope="session")

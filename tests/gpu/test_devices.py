@@ -126,5 +126,6 @@ def test_every_command_keeps_its_tensors_on_one_device():
 @pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
 def test_the_fused_kernels_compile_for_a_real_gpu_without_a_warning(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     done = run_alone("tests.gpu.compiling")
     assert len(set(done.stdout.split())) == 7 and "Warning" not in done.stderr

@@ -1,6 +1,5 @@
 """The fused layers against PyTorch's own in float64. Without a GPU, Triton interprets them on the CPU."""
 
-import os
 from copy import deepcopy
 
 import pytest
@@ -13,20 +12,13 @@ from torch.nn import functional as F
 import resnetkit as rk
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-os.environ["TRITON_INTERPRET"] = str(int(DEVICE == "cpu"))
 pytest.importorskip("triton")
 
 from resnetkit.gpu.fusing import Fused  # noqa: E402
 from resnetkit.gpu.layers import batch_norm, whiten_and_convolve  # noqa: E402
 from resnetkit.gpu.switches import exactly  # noqa: E402
 
-del os.environ["TRITON_INTERPRET"]
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::RuntimeWarning")
-
-
-@pytest.fixture(autouse=True)
-def interpreted(monkeypatch):
-    monkeypatch.setenv("TRITON_INTERPRET", str(int(DEVICE == "cpu")))
 
 
 def assert_near(ours, exact, tolerance):
