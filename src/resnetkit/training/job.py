@@ -172,7 +172,7 @@ class Job:
                     kept_for_backward(module, smaller)
         except torch.OutOfMemoryError, torch.AcceleratorError:  # no fault of the pictures' size
             raise
-        except (RuntimeError, ValueError) as error:
+        except (RuntimeError, ValueError, AssertionError) as error:
             sizes, cause = " x ".join(map(str, tried)), str(error).partition("\n")[0]
             raise UserError(
                 f"The model cannot take pictures of {sizes} (see --set {where}): {cause}"

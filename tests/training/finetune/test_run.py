@@ -162,6 +162,17 @@ def test_your_own_module_gets_the_same_recipe_and_resumes(photos):
     assert same_model(rk.resume("run", model=small_net(seed=2), progress=Notes()), whole)
 
 
+def test_a_vision_transformer_gets_its_usual_size_and_another_is_refused_plainly():
+    from timm.models import VisionTransformer
+
+    module = VisionTransformer(patch_size=56, embed_dim=8, depth=1, num_heads=1, num_classes=2)
+    data = np.random.default_rng(0).integers(0, 256, (12, 70, 140, 3), np.uint8), np.arange(12) % 2
+    run, _ = train(data, module, recipe="finetune", epochs=1)
+    assert rk.load(run, model=module).preprocessing.size == (224, 224)
+    with pytest.raises(rk.UserError, match="cannot take pictures of 3 x 112 x 112"):
+        train(data, module, recipe="finetune", size=112)
+
+
 @pytest.mark.parametrize("frozen", [False, True])
 def test_a_head_that_is_frozen_or_not_linear_is_not_overwritten(photos, frozen):
     module = small_net() if frozen else small_net().append(torch.nn.Softplus())

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from resnetkit.data import Augmentation, Dataset
-from resnetkit.data.preprocessing import is_small, whole_picture
+from resnetkit.data.preprocessing import PHOTO_SIDE, is_small, whole_picture
 from resnetkit.inference import load_network
 from resnetkit.support.errors import UserError
 from resnetkit.training.config import OWN_MODULE, Typed, names_in
@@ -80,6 +80,8 @@ def finetune(dataset: Dataset, typed: Typed) -> Finetune:
 
 def _size(dataset: Dataset, model: str) -> tuple[int, int]:
     """An earlier model of small images keeps its size: its layers know no other scale."""
+    if model.startswith(OWN_MODULE) and not dataset.small:  # a vision transformer takes no other
+        return PHOTO_SIDE, PHOTO_SIDE
     if Path(model).exists() and is_small(size := load_network(model).preprocessing.size):
         return size
     return whole_picture(dataset.size).size
