@@ -22,7 +22,7 @@ def activation_maps(
     classifier: Classifier, pictures: np.ndarray, classes: Sequence[int] | np.ndarray
 ) -> np.ndarray:
     """Maps (N, h, w) from 0 to 1, for uint8 pictures (N, H, W, 3) of the network's size and a class each."""
-    network, size = classifier.network, classifier.scorer.batch_size
+    network, size = classifier.network, max(classifier.scorer.lean_batch_size // 4, 1)
     device = device_of(network)
     maps = []
     with evaluating(network):
