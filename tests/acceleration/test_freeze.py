@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 import resnetkit as rk
+from resnetkit.acceleration.recording import record
 from resnetkit.kernels.batch_norm import fitting_kernel
 from resnetkit.kernels.constants import constants
 from tests.kernels.reference import TOLERANCE, error, randomised
@@ -101,6 +102,7 @@ def test_its_packed_weights_go_with_it(model):
         ("resnet-quick", {}),
         ("resnet8", {"stochastic_depth": 0.5}),
         ("plain8", {}),
+        ("resnet8", {"head_covariance": 8}),
         ("preact11", {}),
         ("resnet50d", {"layers": (1, 1), "widths": (8, 16), "head_bypass": True, "head_width": 8}),
         ("resnext50-32x4d", {"layers": (1, 1), "widths": (16, 32), "groups": 8}),
@@ -114,6 +116,15 @@ def test_one_recording_of_our_networks_serves_every_shape(name, options):
         x = torch.randn(shape)
         assert error(frozen(x), exactly(model, x)) < TOLERANCE
     assert frozen._recorded and frozen._fast._capture is None
+
+
+def test_a_recording_holds_operators_properties_and_slices():
+    class Layer(nn.Module):
+        def forward(self, x):
+            return (2 - x.mT @ x)[:, 1:] / 3
+
+    x = torch.randn(2, 4, 3)
+    assert torch.equal(record(Layer(), torch.randn(1, 4, 3))(x), Layer()(x))
 
 
 def test_a_network_with_code_of_the_users_is_captured(model):

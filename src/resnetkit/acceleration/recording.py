@@ -53,6 +53,9 @@ class _Recorder(TorchFunctionMode):
             name, arguments = function.__name__, self.with_nodes((args, kwargs or {}))
             if name == "__getitem__":
                 self.note(self.graph.call_function(operator.getitem, *arguments), result)
+            elif name == "__get__":  # a property, such as `mT`
+                attribute = function.__self__.__name__  # type: ignore[attr-defined]
+                self.note(self.graph.call_function(getattr, (*arguments[0], attribute)), result)
             elif function is getattr(Tensor, name, None):
                 self.note(self.graph.call_method(name, *arguments), result)
             else:
