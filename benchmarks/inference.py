@@ -1,4 +1,4 @@
-"""Time float32 inference at 224 pixels beside ONNX Runtime, OpenVINO and MNN, which must be installed.
+"""Time inference at 224 pixels beside ONNX Runtime, OpenVINO and MNN in float32, which must be installed.
 
     python benchmarks/inference.py [--rounds N]
 
@@ -71,12 +71,15 @@ def peers(model, images):
 def measure(name, batch, rounds):
     model, images = rk.create(name).eval(), torch.randn(batch, 3, 224, 224)
     frozen, fast = rk.freeze(model), rk.accelerate(model)
+    in_int16 = rk.freeze(model, precision="int16")
     calls, expected = (
         {"frozen": lambda: frozen(images), "accelerated": lambda: fast(images), **peers(model, images)},
         model(images),
     )
     for call in calls.values():
         assert (torch.as_tensor(call()) - expected).norm() < 1e-4 * expected.norm()
+    assert (in_int16(images) - expected).norm() < 1e-2 * expected.norm()
+    calls = {"int16": lambda: in_int16(images), **calls}
     times = {side: [] for side in calls}
     for _ in range(rounds):
         for side, call in calls.items():
@@ -89,24 +92,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
-    heading(
-        "Network",
-        "Batch",
-        "`freeze`, images/s",
-        "`accelerate`",
-        "ONNX Runtime",
-        "OpenVINO",
-        "MNN",
-        "`freeze` to the fastest",
-    )
+    ours = "`freeze` in int16, images/s", "`freeze` in float32", "`accelerate` in float32"
+    heading("Network", "Batch", *ours, "ONNX Runtime", "OpenVINO", "MNN", "Ratio, int16", "Ratio, float32")
     for name, batch in CASES:
-        ours, accelerated, *others = measure(name, batch, rounds).values()
-        row(
-            name,
-            batch,
-            *(f"{batch / each:.1f}" for each in (ours, accelerated, *others)),
-            f"{min(others) / ours:.2f}x",
-        )
+        seconds = list(measure(name, batch, rounds).values())
+        ratios = (f"{min(seconds[3:]) / each:.2f}x" for each in seconds[:2])
+        row(name, batch, *(f"{batch / each:.1f}" for each in seconds), *ratios)
 
 
 if __name__ == "__main__":
