@@ -47,7 +47,7 @@ def main():
         with ThreadPoolExecutor(2) as pool:
             row("The same in two processes at once", f"{max(t[0] for t in pool.map(use, ['two'] * 2)):.1f}")
         loading, resized = use("two")
-        row("In a later process, with importing Numba", f"{loading:.2f}")
+        row("In a later process, with its imports and the capture", f"{loading:.2f}")
         row("Then at a new image size", f"{resized:.2f}")
         assert sorted(copy.rglob("*")) == files
 
