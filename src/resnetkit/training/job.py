@@ -102,12 +102,7 @@ class Job:
             "model": {"name": self.model, **plain(self.model_options)},
         }
 
-    def captures(self, epochs: float | None = None) -> bool:
-        """Whether training for `epochs`, or else seeing each picture once, wins back a graph's capture."""
-        pixels = len(self.dataset.train) * math.prod(self.recipe.size) * (epochs or 1)
-        return worth_capturing(pixels, training=bool(epochs))
-
-    def fast(self, module: nn.Module, epochs: float | None = None) -> nn.Module:
+    def fast(self, module: nn.Module, epochs: float) -> nn.Module:
         """`module` on the best path for the device. It shares the module's parameters."""
         if self.device.type == "cuda":
             return self._fused(module)
@@ -118,7 +113,10 @@ class Job:
             from resnetkit.acceleration import accelerate
 
         precision: Any = "int16" if self.settings.precision == "int16" else "float32"
-        fast = accelerate(module, self.progress, precision=precision, capture=self.captures(epochs))
+        capture = worth_capturing(
+            len(self.dataset.train) * math.prod(self.recipe.size) * epochs, training=True
+        )
+        fast = accelerate(module, self.progress, precision=precision, capture=capture)
         coverage = fast.coverage
         path = "fast kernels" if coverage.fused else "stock PyTorch operators"
         self.note(f"Path: {path} on {self.hardware}.")
