@@ -57,7 +57,7 @@ def stand_ins(tmp_path_factory):
         patch.chdir(folder)
         patch.setitem(TABLE, "resnet50", TINY_RESNET50)
         patch.setattr("resnetkit.inference.loading.from_hub", pretrained)
-        patch.setattr("resnetkit.data.cache.cache_folder", lambda: folder.parent / "cache")
+        patch.setattr("resnetkit.data.loading.cache.cache_folder", lambda: folder.parent / "cache")
         patch.setattr("resnetkit.api.results.write_run_report", lambda *args, **kwargs: None)
         write_data(folder)
         write_models()

@@ -109,7 +109,7 @@ def outcome(inputs, tmp_path_factory):
 
 
 def _spare_slow_work(patch, inputs):
-    patch.setattr("resnetkit.data.cache.cache_folder", lambda: inputs.parent / "cache")
+    patch.setattr("resnetkit.data.loading.cache.cache_folder", lambda: inputs.parent / "cache")
     patch.setattr("resnetkit.api.results.write_run_report", lambda *args, **kwargs: None)
     patch.setattr("resnetkit.reports.charts.Chart.svg", "")
     patch.setattr("resnetkit.inference.loading.from_hub", lambda *args, **kwargs: trained()[0])

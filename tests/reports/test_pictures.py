@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from resnetkit.data.findings import Copy, Findings, Problem
+from resnetkit.data.audit.findings import Copy, Findings, Problem
 from resnetkit.reports.charts import Axis, Chart, Series
 from resnetkit.reports.check import check_page
 from resnetkit.reports.explanations import Explanation, explanation_page

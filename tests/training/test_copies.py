@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import resnetkit as rk
-from resnetkit.data import duplicates
+from resnetkit.data.audit import duplicates
 from tests.data.making import class_folders, photo, write_photos
 from tests.training.helpers import TINY, Listener
 

@@ -22,7 +22,7 @@ PHOTOS = {"recipe": "scratch", "model": "resnet8", "size": 16, "epochs": 1, "fli
 
 @pytest.fixture(autouse=True)
 def picture_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("resnetkit.data.cache.cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("resnetkit.data.loading.cache.cache_folder", lambda: tmp_path / "cache")
 
 
 def test_photos_that_exif_turns_are_upright_in_training_prediction_and_the_report(tmp_path):

@@ -15,9 +15,8 @@ from PIL.PngImagePlugin import PngInfo
 from resnetkit.api.loading import Model, load
 from resnetkit.api.training_data import training_path
 from resnetkit.data import Unreadable
-from resnetkit.data.ahead import ahead
 from resnetkit.data.sources.listing import class_name
-from resnetkit.data.walking import MAP_MARK, MAP_SUFFIX, contents
+from resnetkit.data.sources.walking import MAP_MARK, MAP_SUFFIX, contents
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.confidence import Judge
 from resnetkit.inference.explanation import activation_maps, class_index
@@ -27,6 +26,7 @@ from resnetkit.reports.pictures import Box, overlay, shrunk
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError, nothing_read
 from resnetkit.support.files import atomic, refuse_existing, refuse_inside, write_text
+from resnetkit.support.prefetch import prefetch
 from resnetkit.support.progress import Progress
 from resnetkit.support.threads import thread_quota
 
@@ -78,7 +78,7 @@ def explain(
 
     def mapped() -> Iterator[_Mapped]:
         """Threads decode before this and draw after it, while the network runs here."""
-        for place, found in enumerate(ahead(partial(_open, classifier), sources, thread_quota())):
+        for place, found in enumerate(prefetch(partial(_open, classifier), sources, thread_quota())):
             path = path_of(sources[place])
             name = path or str(place)
             if isinstance(found, str):
@@ -89,7 +89,7 @@ def explain(
                 yield _map(classifier, *found, chosen, path, name, file)
 
     with progress.task("Explaining", len(sources), "images") as advance:
-        for result, card in ahead(_draw, mapped(), thread_quota()):
+        for result, card in prefetch(_draw, mapped(), thread_quota()):
             explained.append(result)
             cards += [card] if len(cards) < ON_PAGE else []
             advance(1)

@@ -49,11 +49,11 @@ def new_copies(classifier: Classifier, split: Split, progress: Progress) -> np.n
     """
     doubtful = np.flatnonzero(unsettled(classifier, split))
     trained = classifier.fingerprints.get("train", np.empty(0, np.uint64))
-    absent, copies = np.setdiff1d(trained, split.dataset.gallery.fingerprints), doubtful[:0]
+    absent, copies = np.setdiff1d(trained, split.dataset.store.fingerprints), doubtful[:0]
     if not len(doubtful) or not len(absent):
         return copies
     if (data := _training_data(classifier, progress)) is not None:
-        fingerprints = data.gallery.fingerprints
+        fingerprints = data.store.fingerprints
         originals = Split("train", data, np.flatnonzero(np.isin(fingerprints, trained)))
         copies = doubtful[split.subset(doubtful).copies_from(originals, progress)]
         absent = np.setdiff1d(absent, fingerprints)

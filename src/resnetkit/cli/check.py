@@ -11,7 +11,7 @@ from resnetkit.cli.output import JsonFlag, OverwriteFlag, print_json, print_line
 from resnetkit.support.text import counted, sides
 
 if TYPE_CHECKING:
-    from resnetkit.data.findings import Copy, Findings
+    from resnetkit.data.audit.findings import Copy, Findings
 
 MOST_CLASSES = 30
 MOST_LINES = 10

@@ -10,17 +10,17 @@ import numpy as np
 import xxhash
 from PIL import Image
 
-from resnetkit.data.bursts import bursts
-from resnetkit.data.decoding import decode
-from resnetkit.data.duplicates import LookAlikes
-from resnetkit.data.findings import Findings, Problem, examine
-from resnetkit.data.gallery import Gallery
-from resnetkit.data.holdout import hold_out, lots
+from resnetkit.data.audit.bursts import bursts
+from resnetkit.data.audit.duplicates import LookAlikes
+from resnetkit.data.audit.findings import Findings, Problem, examine
+from resnetkit.data.audit.holdout import group_keys, hold_out
+from resnetkit.data.audit.signatures import joined
+from resnetkit.data.images.decoding import decode
+from resnetkit.data.images.preprocessing import USUAL_DETAIL, Preprocessing, is_small
+from resnetkit.data.loading.pictures import Pictures
+from resnetkit.data.loading.store import ImageStore
 from resnetkit.data.matching import match
-from resnetkit.data.pictures import Pictures
-from resnetkit.data.preprocessing import USUAL_DETAIL, Preprocessing, is_small
 from resnetkit.data.sources.listing import SPLITS, VALIDATION, class_name, loose_name
-from resnetkit.data.survey import joined
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.text import counted, some
@@ -47,11 +47,11 @@ class Split:
 
     @cached_property
     def fingerprints(self) -> np.ndarray:
-        return self.dataset.gallery.fingerprints[self.rows]
+        return self.dataset.store.fingerprints[self.rows]
 
     @cached_property
     def names(self) -> list[str]:
-        return [self.dataset.gallery.images.names[row] for row in self.rows.tolist()]
+        return [self.dataset.store.images.names[row] for row in self.rows.tolist()]
 
     def counts(self) -> np.ndarray:
         """The number of pictures in each of the data set's classes."""
@@ -69,46 +69,46 @@ class Split:
         rank = np.arange(len(self)) - np.searchsorted(self.labels[order], self.labels[order])
         return self.subset(np.sort(order[np.argsort(rank, kind="stable")[:count]]))
 
-    def lots(self, with_bursts: bool = False) -> np.ndarray:
+    def group_keys(self, with_bursts: bool = False) -> np.ndarray:
         """A random uint64 for each picture, shared by those that stay together: look-alikes and groups."""
         dataset = self.dataset
-        area = dataset.gallery.sizes[self.rows].prod(axis=1)
+        area = dataset.store.sizes[self.rows].prod(axis=1)
         seniority = np.lexsort((self.fingerprints, np.array([len(name) for name in self.names]), -area))
         groups = [dataset.groups[row] for row in self.rows.tolist()] if dataset.groups else []
-        alike = [dataset.gallery.look_alikes.groups[self.rows]]
+        alike = [dataset.store.look_alikes.groups[self.rows]]
         if with_bursts:
-            alike.append(bursts(dataset.gallery.take_survey()["grey"], self.rows, self.labels))
-        return lots(self.fingerprints, seniority, alike, groups)
+            alike.append(bursts(dataset.store.signatures()["grey"], self.rows, self.labels))
+        return group_keys(self.fingerprints, seniority, alike, groups)
 
     def copies_of(self, fingerprints: np.ndarray) -> np.ndarray:
         """A mask of the pictures with these fingerprints, and of copies of any in the data that has one."""
-        gallery, exact = self.dataset.gallery, np.isin(self.fingerprints, fingerprints)
-        originals = np.flatnonzero(np.isin(gallery.fingerprints, fingerprints))
+        store, exact = self.dataset.store, np.isin(self.fingerprints, fingerprints)
+        originals = np.flatnonzero(np.isin(store.fingerprints, fingerprints))
         if exact.all() or not len(originals):
             return exact
         rows = np.concatenate([self.rows, originals])
-        numbers = gallery.copies(rows, np.isin(rows, originals))
+        numbers = store.copies(rows, np.isin(rows, originals))
         return np.isin(numbers[: len(self)], numbers[len(self) :])
 
     def copies_from(self, other: Split, progress: Progress = SILENT) -> np.ndarray:
         """A mask of the pictures that are copies of those of `other`, which is of another data set."""
-        ours, theirs = self.dataset.gallery, other.dataset.gallery
+        ours, theirs = self.dataset.store, other.dataset.store
         places = np.concatenate([self.rows, other.rows])
 
         def source_of(row: int) -> Any:
             return (ours if row < len(self) else theirs).images[int(places[row])]
 
         with progress.task("Looking for copies"):
-            survey = joined(ours.take_survey()[self.rows], theirs.take_survey()[other.rows])
+            signatures = joined(ours.signatures()[self.rows], theirs.signatures()[other.rows])
             names = [np.array(split.dataset.classes)[split.labels] for split in (self, other)]
             labels = np.unique(np.concatenate(names), return_inverse=True)[1]
-            look_alikes = LookAlikes(survey, labels, source_of)
-        rows = np.arange(len(survey))
+            look_alikes = LookAlikes(signatures, labels, source_of)
+        rows = np.arange(len(signatures))
         numbers = look_alikes.copies(rows, rows < len(self), progress)
         return np.isin(numbers[: len(self)], numbers[len(self) :])
 
     def pictures(self, preprocessing: Preprocessing, progress: Progress = SILENT) -> Pictures:
-        return self.dataset.gallery.pictures(preprocessing, progress).subset(self.rows)
+        return self.dataset.store.pictures(preprocessing, progress).subset(self.rows)
 
     def statistics(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """Each channel's mean and deviation on a scale of 0..1, from about two million pixels."""
@@ -128,9 +128,9 @@ class Dataset:
 
     name: str
     classes: tuple[str, ...]
-    gallery: Gallery
+    store: ImageStore
     labels: np.ndarray
-    sides: np.ndarray  # each picture's place in SPLITS, or LEFT_OUT
+    split_ids: np.ndarray  # each picture's place in SPLITS, or LEFT_OUT
     groups: Sequence[str]  # pictures with the same text here stay on one side; may be empty
     has_splits: bool
     numbered: bool  # the source has numbers for labels, and no class names
@@ -146,12 +146,15 @@ class Dataset:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        return np.flatnonzero(self.sides != LEFT_OUT)
+        return np.flatnonzero(self.split_ids != LEFT_OUT)
 
     @cached_property
     def splits(self) -> dict[str, Split]:
         """Those of `train`, `validation` and `test` that have pictures. Data without splits is `train`."""
-        splits = (Split(name, self, np.flatnonzero(self.sides == side)) for side, name in enumerate(SPLITS))
+        splits = (
+            Split(name, self, np.flatnonzero(self.split_ids == split_id))
+            for split_id, name in enumerate(SPLITS)
+        )
         return {split.name: split for split in splits if len(split)}
 
     @property
@@ -163,14 +166,14 @@ class Dataset:
     @property
     def digest(self) -> str:
         """Changes with any picture, label or split, and with their order."""
-        parts = self.gallery.fingerprints, self.labels, self.sides
+        parts = self.store.fingerprints, self.labels, self.split_ids
         return xxhash.xxh3_128_hexdigest(
             ascii(self.classes).encode() + b"".join(p[self.rows].tobytes() for p in parts)
         )
 
     def image(self, index: int) -> Image.Image:
         """A picture to look at."""
-        return decode(self.gallery.images[index], USUAL_DETAIL)
+        return decode(self.store.images[index], USUAL_DETAIL)
 
     def findings(self) -> Findings:
         return examine(self)
@@ -186,13 +189,13 @@ class Dataset:
         if "validation" in self.splits or not fraction or at_most == 0:
             return self
         train = self.train
-        sides = self.sides.copy()
+        split_ids = self.split_ids.copy()
         held = train.subset(
-            hold_out(train.lots(bursts), train.labels, fraction, at_most, ASSURED if bursts else 1)
+            hold_out(train.group_keys(bursts), train.labels, fraction, at_most, ASSURED if bursts else 1)
         )
-        sides[held.rows] = VALIDATION
+        split_ids[held.rows] = VALIDATION
         _note_thin_classes(progress, held, train)
-        return replace(self, sides=sides)
+        return replace(self, split_ids=split_ids)
 
     def with_classes(
         self, classes: Sequence[str], progress: Progress = SILENT, is_foreign: bool = False
@@ -206,7 +209,7 @@ class Dataset:
         if matching.note:
             progress.note(matching.note)
         places = np.array(matching.places)
-        strangers = np.flatnonzero((places[self.labels] < 0) & (self.sides != LEFT_OUT))
+        strangers = np.flatnonzero((places[self.labels] < 0) & (self.split_ids != LEFT_OUT))
         if len(strangers) == len(self.rows):
             raise UserError(
                 f"The model knows none of the classes of {self.name} ({some(list(self.classes))}). "
@@ -244,16 +247,17 @@ class Dataset:
 
     def _is_in_folders(self) -> bool:
         row = int(self.rows[0])
-        folders = PurePath(class_name(self.gallery.images.names[row])).parts[:-1]
+        folders = PurePath(class_name(self.store.images.names[row])).parts[:-1]
         return self.classes[self.labels[row]] in folders
 
     def _without(self, rows: np.ndarray, causes: list[str]) -> Dataset:
-        names, sides = self.gallery.images.names, self.sides.copy()
+        names, split_ids = self.store.images.names, self.split_ids.copy()
         problems = [
-            Problem(names[row], cause, SPLITS[sides[row]]) for row, cause in zip(rows, causes, strict=True)
+            Problem(names[row], cause, SPLITS[split_ids[row]])
+            for row, cause in zip(rows, causes, strict=True)
         ]
-        sides[rows] = LEFT_OUT
-        return replace(self, sides=sides, left_out=(*self.left_out, *problems))
+        split_ids[rows] = LEFT_OUT
+        return replace(self, split_ids=split_ids, left_out=(*self.left_out, *problems))
 
 
 def _contradictions(train: Split) -> np.ndarray:

@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from resnetkit.data.sources.listing import class_name, corrected
-from resnetkit.data.walking import natural
+from resnetkit.data.sources.walking import natural
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import some
 

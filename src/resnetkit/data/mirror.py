@@ -44,7 +44,7 @@ def _local_features(sample: Split) -> tuple[torch.Tensor, torch.Tensor]:
 
 def _probe_sample(split: Split, count: int) -> Split:
     """Pictures for the test: one of each set of copies, and enough of each class that takes part."""
-    _, distinct = np.unique(split.dataset.gallery.look_alikes.groups[split.rows], return_index=True)
+    _, distinct = np.unique(split.dataset.store.look_alikes.groups[split.rows], return_index=True)
     largest = np.argsort(-split.counts(), kind="stable")[:MAX_CLASSES]
     return split.subset(distinct[np.isin(split.labels[distinct], largest)]).sample(count)
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from resnetkit.data.audit.findings import Problem
 from resnetkit.data.dataset import LEFT_OUT, Dataset
-from resnetkit.data.decoding import Unreadable, peek_size
-from resnetkit.data.findings import Problem
-from resnetkit.data.gallery import Gallery
-from resnetkit.data.images import ArrayImages
-from resnetkit.data.preprocessing import PHOTO_SIDE, Preprocessing, is_small, suggest
+from resnetkit.data.images.collections import ArrayImages
+from resnetkit.data.images.decoding import Unreadable, peek_size
+from resnetkit.data.images.preprocessing import PHOTO_SIDE, Preprocessing, is_small, suggest
+from resnetkit.data.loading.store import ImageStore
 from resnetkit.data.scaling import scaled
 from resnetkit.data.sources import list_source
 from resnetkit.data.sources.listing import SPLITS, TRAIN, Listing
@@ -51,23 +51,23 @@ def open_dataset(
     listing = scaled(listing, preprocessing, progress)
     preprocessing = preprocessing or replace(suggest(typical), value_range=listing.images.value_range)
     preprocessing = replace(preprocessing, size=size or preprocessing.size)
-    gallery = Gallery(listing, is_small(typical), None if look_only else preprocessing, progress)
-    causes = sorted(gallery.causes.items())
-    sides = listing.sides.copy()
-    sides[[row for row, _ in causes]] = LEFT_OUT
+    store = ImageStore(listing, is_small(typical), None if look_only else preprocessing, progress)
+    causes = sorted(store.causes.items())
+    split_ids = listing.split_ids.copy()
+    split_ids[[row for row, _ in causes]] = LEFT_OUT
     return Dataset(
         name=listing.name,
         classes=listing.classes,
-        gallery=gallery,
+        store=store,
         labels=listing.labels,
-        sides=sides,
+        split_ids=split_ids,
         groups=listing.groups,
         has_splits=listing.has_splits,
         numbered=listing.numbered,
         size=typical,
         preprocessing=preprocessing,
         unreadable=tuple(
-            Problem(listing.images.names[r], cause, SPLITS[listing.sides[r]]) for r, cause in causes
+            Problem(listing.images.names[r], cause, SPLITS[listing.split_ids[r]]) for r, cause in causes
         ),
         notes=listing.notes,
     )
@@ -75,7 +75,11 @@ def open_dataset(
 
 def _summary(listing: Listing) -> str:
     classes = f"{counted(len(listing.classes), 'class', 'classes')} ({some(list(listing.classes), 3)})"
-    splits = ", ".join(SPLITS[side] for side in np.unique(listing.sides)) if listing.has_splits else "none"
+    splits = (
+        ", ".join(SPLITS[split_id] for split_id in np.unique(listing.split_ids))
+        if listing.has_splits
+        else "none"
+    )
     return f"Read {listing.name} as {classes}, from {listing.understood}. Splits: {splits}."
 
 
@@ -83,7 +87,11 @@ def _typical_size(listing: Listing) -> tuple[int, int]:
     """The median height and the median width of some training pictures."""
     if isinstance(listing.images, ArrayImages):
         return listing.images.pixels.shape[1], listing.images.pixels.shape[2]
-    rows = np.flatnonzero(listing.sides == TRAIN) if TRAIN in listing.sides else np.arange(len(listing.sides))
+    rows = (
+        np.flatnonzero(listing.split_ids == TRAIN)
+        if TRAIN in listing.split_ids
+        else np.arange(len(listing.split_ids))
+    )
     sizes = []
     for row in rows[:: len(rows) // SIZE_SAMPLE + 1].tolist():
         with suppress(Unreadable):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from resnetkit.data.ahead import ahead
-from resnetkit.data.decoding import Unreadable, plain_numbers
-from resnetkit.data.images import ArrayImages
-from resnetkit.data.preprocessing import Preprocessing
-from resnetkit.data.ranges import ORDINARY, Range, common_range, extent
+from resnetkit.data.images.collections import ArrayImages
+from resnetkit.data.images.decoding import Unreadable, plain_numbers
+from resnetkit.data.images.preprocessing import Preprocessing
+from resnetkit.data.images.ranges import ORDINARY, Range, common_range, extent
 from resnetkit.data.sources.listing import TRAIN, Listing
+from resnetkit.support.prefetch import prefetch
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.threads import thread_quota
 
@@ -47,7 +47,11 @@ def scaled(listing: Listing, model: Preprocessing | None, progress: Progress = S
 
 def _sample(listing: Listing) -> list[int]:
     """As many training pictures of each class, if need be repeated, since a rare one may be the brightest."""
-    rows = np.flatnonzero(listing.sides == TRAIN) if TRAIN in listing.sides else np.arange(len(listing.sides))
+    rows = (
+        np.flatnonzero(listing.split_ids == TRAIN)
+        if TRAIN in listing.split_ids
+        else np.arange(len(listing.split_ids))
+    )
     rows = rows[np.argsort(listing.labels[rows], kind="stable")]
     _, starts, counts = np.unique(listing.labels[rows], return_index=True, return_counts=True)
     shares = np.linspace(0, len(starts), SAMPLE, endpoint=False)
@@ -65,5 +69,5 @@ def _measure(listing: Listing, rows: list[int]) -> list[_Measured]:
         return None
 
     distinct = sorted(set(rows))
-    measured = dict(zip(distinct, ahead(measure, distinct, thread_quota()), strict=True))
+    measured = dict(zip(distinct, prefetch(measure, distinct, thread_quota()), strict=True))
     return [one for row in rows if (one := measured[row])]

@@ -80,5 +80,5 @@ def _with_stand_ins(validation: Split, train: Split) -> Split:
 def _likenesses(pictures: Split, descriptors: Tensor, bursts: bool) -> tuple[Tensor, Tensor]:
     """The references, and each picture's likeness to them as if it were new: without its twins and group."""
     chosen = np.isin(pictures.rows, pictures.sample(MAX_REFERENCES).rows)
-    references, lots = packed(descriptors[torch.from_numpy(chosen)]), pictures.lots(bursts)
-    return references, likeness(descriptors, references, torch.from_numpy(lots[:, None] == lots[chosen]))
+    references, groups = packed(descriptors[torch.from_numpy(chosen)]), pictures.group_keys(bursts)
+    return references, likeness(descriptors, references, torch.from_numpy(groups[:, None] == groups[chosen]))

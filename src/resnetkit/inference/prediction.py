@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from resnetkit.data import Unreadable, image_files
-from resnetkit.data.ahead import ahead
 from resnetkit.data.sources.lists import files_in_tables
 from resnetkit.inference.confidence import Judge
 from resnetkit.inference.scoring import Scorer, Scores, device_of
 from resnetkit.support.errors import UserError
+from resnetkit.support.prefetch import prefetch
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.threads import thread_quota
 
@@ -82,12 +82,12 @@ def score_sources(scorer: Scorer, sources: Sequence[Any], progress: Progress = S
 
     def read_batch(start: int) -> tuple[list[str | None], list[np.ndarray | str]]:
         batch = sources[start : start + scorer.batch_size]
-        return [path_of(source) for source in batch], list(ahead(read, batch, threads))
+        return [path_of(source) for source in batch], list(prefetch(read, batch, threads))
 
     threads = thread_quota() if len(sources) > 1 else 0
     score = scorer.expect(len(sources), progress)
     overlapped = threads > 0 and device_of(scorer.network).type != "cpu"
-    for paths, results in ahead(read_batch, range(0, len(sources), scorer.batch_size), int(overlapped)):
+    for paths, results in prefetch(read_batch, range(0, len(sources), scorer.batch_size), int(overlapped)):
         pictures = [result for result in results if not isinstance(result, str)]
         errors = [result if isinstance(result, str) else None for result in results]
         yield Batch(paths, errors, score(np.stack(pictures)) if pictures else None)

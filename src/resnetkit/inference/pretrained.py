@@ -4,8 +4,8 @@ import json
 from functools import partial
 from typing import Any
 
-from resnetkit.data.hub import HubError, Repository
 from resnetkit.data.matching import IMAGENET_CLASSES, numbered
+from resnetkit.data.sources.hub import HubError, Repository
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.importing.checkpoints import read_checkpoint
 from resnetkit.inference.importing.configs import WEIGHTS, configured, labels_in

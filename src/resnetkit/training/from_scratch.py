@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from resnetkit.data import Dataset, Preprocessing, Split
-from resnetkit.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD
+from resnetkit.data.images.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 from resnetkit.inference import Classifier, evaluate
 from resnetkit.models import QuickNet, architecture, build
 from resnetkit.support.errors import UserError

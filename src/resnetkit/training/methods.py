@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from resnetkit.data import Dataset
-from resnetkit.data.preprocessing import is_small
+from resnetkit.data.images.preprocessing import is_small
 from resnetkit.inference import Classifier
 from resnetkit.support.text import sides
 from resnetkit.training import recipes

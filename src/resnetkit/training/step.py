@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from resnetkit.data.transfer import send
+from resnetkit.data.loading.transfer import send
 from resnetkit.gpu.graphs import Replayed
 from resnetkit.training.devices import Precision, autocast
 from resnetkit.training.optimisation import Optimisation

@@ -49,11 +49,11 @@ class Download:
 
     def read(self, source="", **options):
         self.listing = listing = list_source(self.root / source, options=DataOptions(**options))
-        rows = zip(listing.images.names, listing.labels, listing.sides, strict=True)
+        rows = zip(listing.images.names, listing.labels, listing.split_ids, strict=True)
         assert len(set(listing.images.names)) == len(listing.labels)
         return {
-            os.path.relpath(name, self.root).replace(os.sep, "/"): (listing.classes[label], SPLITS[side])
-            for name, label, side in rows
+            os.path.relpath(name, self.root).replace(os.sep, "/"): (listing.classes[label], SPLITS[split_id])
+            for name, label, split_id in rows
         }
 
 

@@ -12,7 +12,7 @@ from tests.data.making import photo
 @pytest.fixture(autouse=True)
 def picture_cache(tmp_path, monkeypatch):
     """Pictures and features go here. Compiled kernels stay where they are."""
-    monkeypatch.setattr("resnetkit.data.cache.cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("resnetkit.data.loading.cache.cache_folder", lambda: tmp_path / "cache")
     return tmp_path / "cache"
 
 

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import resnetkit as rk
-from resnetkit.data.hub import HubError
+from resnetkit.data.sources.hub import HubError
 from resnetkit.inference import activation_maps, load_network
 from tests.data.making import Notes, arrows
 

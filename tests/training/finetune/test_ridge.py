@@ -18,11 +18,11 @@ def clouds(counts, width=20, apart=2.0, seed=0):
     return points.astype(np.float32), labels
 
 
-def fitted(points, labels, lots=None, balance=0.0, parts=None):
-    lots = np.random.default_rng(0).permutation(len(labels)) if lots is None else lots
+def fitted(points, labels, groups=None, balance=0.0, parts=None):
+    groups = np.random.default_rng(0).permutation(len(labels)) if groups is None else groups
     with closing(Vectors(points.shape[1])) as vectors:
         vectors.append(points)
-        return ridge.fit_ridge(vectors, parts or [points.shape[1]], labels, lots, labels.max() + 1, balance)
+        return ridge.fit_ridge(vectors, parts or [points.shape[1]], labels, groups, labels.max() + 1, balance)
 
 
 def answers(fit, points):
@@ -49,7 +49,7 @@ def test_more_pictures_than_one_block_give_the_fit_to_all():
 
 def test_twins_do_not_vouch_for_each_other():
     points, labels = (np.repeat(part, 2, axis=0) for part in clouds([30, 30], width=200, apart=0))
-    together, apart = (fitted(points, labels, lots) for lots in (np.arange(120) // 2, np.arange(120)))
+    together, apart = (fitted(points, labels, groups) for groups in (np.arange(120) // 2, np.arange(120)))
     assert (together.held_out.argmax(1).numpy() == labels).mean() < 0.7
     assert (apart.held_out.argmax(1).numpy() == labels).mean() > 0.9
 

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 import resnetkit as rk
-from resnetkit.data.hub import HubError
+from resnetkit.data.sources.hub import HubError
 from resnetkit.training.finetune import features
 from resnetkit.training.stopping import Stopped
 from tests.data.making import Notes, class_folders
@@ -200,7 +200,7 @@ def test_without_weights_the_choices_are_named(photos, monkeypatch, tmp_path):
     def offline(repository, *args):
         raise HubError(f"Cannot download {repository.name} (no network).")
 
-    monkeypatch.setattr("resnetkit.data.hub.Repository.file", offline)
+    monkeypatch.setattr("resnetkit.data.sources.hub.Repository.file", offline)
     with pytest.raises(
         rk.UserError, match=r"pretrained weights of resnet50.*\n.*--model FILE.*--recipe scratch"
     ):

@@ -17,8 +17,8 @@ from typing import IO, NamedTuple
 
 import filelock
 
-from resnetkit.data.cache import SUFFIX, size_limit
-from resnetkit.data.images import file_stamp
+from resnetkit.data.images.collections import file_stamp
+from resnetkit.data.loading.cache import SUFFIX, size_limit
 from resnetkit.support.errors import UserError
 from resnetkit.support.files import cache_folder
 from resnetkit.support.progress import Progress

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from resnetkit.data.sources.arrays import from_arrays, too_large
-from resnetkit.data.sources.listing import SPLIT_WORDS, TRAIN, Listing, side_of, words
+from resnetkit.data.sources.listing import SPLIT_WORDS, TRAIN, Listing, split_of, words
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import some
 
@@ -37,11 +37,11 @@ class ArrayNames:
         stems = {name: PurePosixPath(name).name.removesuffix(".npy") for name in names}
         classes = next((name for key in CLASS_KEYS for name in names if stems[name] == key), None)
 
-        def by_side(meaning: set[str]) -> dict[int | None, list[str]]:
+        def by_split(meaning: set[str]) -> dict[int | None, list[str]]:
             found: dict[int | None, list[str]] = {}
             for name in names:
                 if stems[name] not in CLASS_KEYS and meaning & set(words(stems[name])):
-                    found.setdefault(side_of(name), []).append(name)
+                    found.setdefault(split_of(name), []).append(name)
             return found
 
         def plainest(rivals: list[str], meaning: set[str]) -> str:
@@ -52,11 +52,11 @@ class ArrayNames:
                 raise UserError(f"{source} has both {first} and {others[0]}. Keep only one of them there.")
             return first
 
-        images, labels = by_side(IMAGE_WORDS), by_side(LABEL_WORDS)
+        images, labels = by_split(IMAGE_WORDS), by_split(LABEL_WORDS)
         pairs = {
-            side: (plainest(rivals, IMAGE_WORDS), plainest(labels[side], LABEL_WORDS))
-            for side, rivals in images.items()
-            if labels.get(side, rivals) != rivals
+            split_id: (plainest(rivals, IMAGE_WORDS), plainest(labels[split_id], LABEL_WORDS))
+            for split_id, rivals in images.items()
+            if labels.get(split_id, rivals) != rivals
         }
         if not pairs:
             raise UserError(
@@ -73,7 +73,7 @@ class ArrayNames:
         return [*chain(*self.pairs.values()), *filter(None, [self.classes])]
 
     def listing(self, arrays: Mapping[str, np.ndarray]) -> Listing:
-        parts = {side: (arrays[x], arrays[y]) for side, (x, y) in self.pairs.items()}
+        parts = {split_id: (arrays[x], arrays[y]) for split_id, (x, y) in self.pairs.items()}
         classes = arrays[self.classes].ravel().astype(str).tolist() if self.classes else None
         listing = from_arrays(str(self.source), parts, classes)
         return replace(

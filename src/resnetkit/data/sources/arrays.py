@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from resnetkit.data.decoding import decode
-from resnetkit.data.images import ArrayImages, Images
-from resnetkit.data.ranges import Range, usual_ranges
+from resnetkit.data.images.bands import Bands, as_stack, require_pixels, strips
+from resnetkit.data.images.collections import ArrayImages, Images
+from resnetkit.data.images.decoding import decode
+from resnetkit.data.images.ranges import Range, usual_ranges
 from resnetkit.data.sources.listing import (
     SPLITS,
     TEST,
@@ -19,7 +20,6 @@ from resnetkit.data.sources.listing import (
     make_listing,
     unlabelled_note,
 )
-from resnetkit.data.tones import Bands, as_stack, require_pixels, strips
 from resnetkit.support.errors import UserError
 
 Parts = Mapping[int | None, tuple[np.ndarray, Any]]  # pictures and labels by split; None for data without any
@@ -57,30 +57,32 @@ def from_arrays(name: str, parts: Parts, classes: Sequence[str] | None = None) -
         raise UserError(f"The splits of {name} have pictures of different sizes.")
     for stack in stacks:
         require_pixels(stack)
-    sides = np.repeat([side or TRAIN for side in parts], [len(stack) for stack in stacks])
-    names = [name for side, stack in zip(parts, stacks, strict=True) for name in places(side, len(stack))]
+    split_ids = np.repeat([split_id or TRAIN for split_id in parts], [len(stack) for stack in stacks])
+    names = [
+        name for split_id, stack in zip(parts, stacks, strict=True) for name in places(split_id, len(stack))
+    ]
     known = np.concatenate(labels)
     labelled = is_labelled(known)
     notes = unlabelled_note([names[index] for index in np.flatnonzero(~labelled)])
     if notes:
         masks = np.split(labelled, np.cumsum([len(stack) for stack in stacks[:-1]], dtype=int))
         stacks = [stack[mask] for stack, mask in zip(stacks, masks, strict=True)]
-        known, sides = known[labelled], sides[labelled]
+        known, split_ids = known[labelled], split_ids[labelled]
         names = [names[index] for index in np.flatnonzero(labelled)]
     images = Stacks(stacks, names)
     return make_listing(
         name,
         images.in_range(None) if all(stack.dtype == np.uint8 for stack in stacks) else images,
         known if known.dtype.kind == "i" else known.tolist(),
-        None if None in parts else sides,
+        None if None in parts else split_ids,
         classes,
         notes=notes,
     )
 
 
-def places(side: int | None, count: int) -> list[str]:
+def places(split_id: int | None, count: int) -> list[str]:
     """Names for pictures that have no files."""
-    return [f"{'image' if side is None else SPLITS[side]}[{index}]" for index in range(count)]
+    return [f"{'image' if split_id is None else SPLITS[split_id]}[{index}]" for index in range(count)]
 
 
 def plain_labels(name: str, labels: Any, count: int) -> np.ndarray:

@@ -138,8 +138,8 @@ def _table_or_folders(labelled: Labelled, folders: ClassFolders, tree: Tree) -> 
     if few and not candidates[0].sure:
         return folders.likeliest()
     if agreeing := next((reading for reading in readings if _agree(reading, by_folder)), None):
-        says_more = labelled.lead.says_more_than_labels or len(set(agreeing.sides)) > len(
-            set(by_folder.sides)
+        says_more = labelled.lead.says_more_than_labels or len(set(agreeing.split_ids)) > len(
+            set(by_folder.split_ids)
         )
         return agreeing if says_more and 2 * covered.total() > sizes.total() else folders.likeliest()
     if len(covered) == 1 and not few:  # the other folders are not its classes
@@ -180,13 +180,13 @@ def _with_other_splits(by_table: Reading, tree: Tree) -> Reading:
 
 def _joined(by_folder: Reading, by_table: Reading, splits: dict[Folder, int | None]) -> Reading:
     """Class folders for some splits, and a table for the others."""
-    side_of_file = {f: side for split, side in splits.items() for f in split.all_pictures()}
-    usual = next(filter(None, map(side_of_file.get, by_table.files)), None)  # for a file that is missing
+    split_of_file = {f: split_id for split, split_id in splits.items() for f in split.all_pictures()}
+    usual = next(filter(None, map(split_of_file.get, by_table.files)), None)  # for a file that is missing
     return Reading(
         f"{by_folder.origin}, and {by_table.origin}",
         by_folder.files + by_table.files,
         by_folder.labels + by_table.labels,
-        by_folder.sides + [side_of_file.get(file, usual) for file in by_table.files],
+        by_folder.split_ids + [split_of_file.get(file, usual) for file in by_table.files],
         [""] * len(by_folder.files) + by_table.groups,
         by_table.tables,
         by_folder.notes + by_table.notes,

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from resnetkit.data.sources.finder import has_suffix, key
 from resnetkit.data.sources.folders import NEARLY_ALL
-from resnetkit.data.sources.listing import TEST, TRAIN, side_of, words
+from resnetkit.data.sources.listing import TEST, TRAIN, split_of, words
 from resnetkit.data.sources.options import Column
 from resnetkit.data.sources.tables import LABEL_HEADINGS, Table, bare, counts_rows, find_column, quoted
 from resnetkit.support.errors import UserError
@@ -97,42 +97,44 @@ class Roles:
     def _is_split(self, column: int) -> bool:
         """By its cells: `dataset` may as well name a clinic."""
         values = set(self.table.columns[column]) - {""}
-        if self._flagged_side(column) is not None:
+        if self._flagged_split(column) is not None:
             return True
         if self._bare[column] == "split":
             return bool(values)
         if not values or len(values) > 6 or any(map(has_suffix, values)):
             return False
-        sides = {side_of(value) for value in values}
+        split_ids = {split_of(value) for value in values}
         return (
-            sides != {None} if self._bare[column] in SPLIT_HEADINGS else None not in sides and len(sides) > 1
+            split_ids != {None}
+            if self._bare[column] in SPLIT_HEADINGS
+            else None not in split_ids and len(split_ids) > 1
         )
 
-    def _flagged_side(self, column: int) -> int | None:
+    def _flagged_split(self, column: int) -> int | None:
         """The split that `True` stands for under a heading such as `is_valid`."""
         heading = self.table.headings[column]
         is_flag = words(heading)[:1] == ["is"] or (self._label is not None and len(words(heading)) == 1)
-        return side_of(heading) if is_flag and self._is_binary(column) else None
+        return split_of(heading) if is_flag and self._is_binary(column) else None
 
     def _is_binary(self, column: int) -> bool:
         return all(cell.lower() in TRUTHS for cell in set(self.table.columns[column]))
 
     @cached_property
-    def sides(self) -> list[int | None]:
+    def split_ids(self) -> list[int | None]:
         if self.split is None:
             return [None] * len(self.table.lines)
         cells = self.table.columns[self.split]
-        if (flagged := self._flagged_side(self.split)) is not None:
+        if (flagged := self._flagged_split(self.split)) is not None:
             return [
                 flagged if TRUTHS[cell.lower()] else TEST if flagged == TRAIN else TRAIN for cell in cells
             ]
-        sides = {cell: side_of(cell) for cell in dict.fromkeys(cells)}
-        if strange := next((cell for cell, side in sides.items() if cell and side is None), None):
+        split_ids = {cell: split_of(cell) for cell in dict.fromkeys(cells)}
+        if strange := next((cell for cell, split_id in split_ids.items() if cell and split_id is None), None):
             line = self.table.lines[cells.index(strange)]
             raise UserError(
                 f"Line {line} of {self.table} has the split {strange!r}. Use train, validation or test."
             )
-        return [sides[cell] for cell in cells]
+        return [split_ids[cell] for cell in cells]
 
     @property
     def groups(self) -> Sequence[str]:

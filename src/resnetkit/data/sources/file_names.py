@@ -30,15 +30,15 @@ NO_LABELS |= {"frame", "screenshot", "scan", "untitled", "download", "copy"}
 def from_file_names(splits: dict[Folder, int | None]) -> Reading | None:
     """None unless a few names, each used again and again, cover nearly all pictures of some split."""
     reading = Reading("the file names", [], [], [])
-    for split, side in splits.items():
+    for split, split_id in splits.items():
         files = split.all_pictures()
         labels = [_label(Path(file).stem) for file in files]
         if sum(map(bool, labels)) >= NEARLY_ALL * len(files) and not set(labels) <= SPLIT_WORDS.keys():
             reading.files += files
             reading.labels += labels
-            reading.sides += [side] * len(files)
+            reading.split_ids += [split_id] * len(files)
     counts = Counter(filter(None, reading.labels))
-    only_splits = len(set(zip(reading.labels, reading.sides, strict=True))) == len(set(reading.sides))
+    only_splits = len(set(zip(reading.labels, reading.split_ids, strict=True))) == len(set(reading.split_ids))
     return reading if 1 < len(counts) <= counts.total() / 2 and not only_splits else None
 
 

@@ -10,10 +10,10 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from resnetkit.data.sources.listing import class_name, side_of, words
+from resnetkit.data.sources.listing import class_name, split_of, words
 from resnetkit.data.sources.masks import MASK_FOLDER
 from resnetkit.data.sources.tree import Tree
-from resnetkit.data.walking import SUFFIXES, walk
+from resnetkit.data.sources.walking import SUFFIXES, walk
 
 WHOLE_NUMBER = re.compile(r"0*(\d+?)(?:\.0+)?")
 # Folders for lists and tables, which lie beside those of the pictures.
@@ -132,7 +132,7 @@ class Finder:
         return self._by_hint[name]
 
     def _hints(self, folders: tuple[str, ...]) -> set[Hint]:
-        return {*folders, *map(self._sides.get, folders)} - {None}
+        return {*folders, *map(self._split_ids.get, folders)} - {None}
 
     @cached_property
     def _all_hints(self) -> set[Hint]:
@@ -143,8 +143,8 @@ class Finder:
         return {key(folder.name) for folder in self.tree.folders.values() if folder is not self.tree.root}
 
     @cached_property
-    def _sides(self) -> dict[str, int | None]:
-        return {key(folder.name): side_of(folder.name) for folder in self.tree.folders.values()}
+    def _split_ids(self) -> dict[str, int | None]:
+        return {key(folder.name): split_of(folder.name) for folder in self.tree.folders.values()}
 
     @cached_property
     def _listed(self) -> set[str]:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from resnetkit.data.sources.listing import SPLIT_WORDS, TRAIN, side_of, words
+from resnetkit.data.sources.listing import SPLIT_WORDS, TRAIN, split_of, words
 from resnetkit.data.sources.reading import Reading, several_readings
 from resnetkit.data.sources.tree import Folder
 from resnetkit.support.errors import UserError
@@ -20,9 +20,9 @@ NEARLY_ALL = 0.9
 Branch = tuple[tuple[str, ...], int | None, Folder]  # the names that lead to a folder, its split, and itself
 
 
-def plain_side(name: str) -> int | None:
+def plain_split(name: str) -> int | None:
     """The split of `Valid` or `train_images`, but not of `toy train`."""
-    return side_of(name) if set(words(name)) <= CONTAINERS | SPLIT_WORDS.keys() else None
+    return split_of(name) if set(words(name)) <= CONTAINERS | SPLIT_WORDS.keys() else None
 
 
 def find_splits(root: Folder) -> dict[Folder, int | None]:
@@ -30,10 +30,10 @@ def find_splits(root: Folder) -> dict[Folder, int | None]:
     while len(root.folders) == 1 and root.folders[0].folders and not _splits(root):  # as unzipping leaves
         root = root.folders[0]
     if splits := _splits(root):
-        return {_unwrapped(folder): side for folder, side in splits.items()}
+        return {_unwrapped(folder): split_id for folder, split_id in splits.items()}
     # A folder whose splits have classes of their own is a whole data set, and no class.
     sets = [
-        folder for folder in root.walk() if len({_side_with_classes(f) for f in folder.folders} - {None}) > 1
+        folder for folder in root.walk() if len({_split_with_classes(f) for f in folder.folders} - {None}) > 1
     ]
     if len(sets) > 1:
         ways = (f"{folder.path} as the data: {counted(folder.count, 'picture')}" for folder in sets)
@@ -41,14 +41,14 @@ def find_splits(root: Folder) -> dict[Folder, int | None]:
     return find_splits(sets[0]) if sets and 2 * sets[0].count > root.count else {root: None}
 
 
-def _side_with_classes(folder: Folder) -> int | None:
-    return plain_side(folder.name) if len(folder.folders) > 1 else None
+def _split_with_classes(folder: Folder) -> int | None:
+    return plain_split(folder.name) if len(folder.folders) > 1 else None
 
 
 def _splits(root: Folder) -> dict[Folder, int]:
     """The folders that are splits. A class may be called `train` too, so one name alone does not decide."""
-    named = {folder: side for folder in root.folders if (side := side_of(folder.name)) is not None}
-    plain = {folder: side for folder, side in named.items() if plain_side(folder.name) is not None}
+    named = {folder: split_id for folder in root.folders if (split_id := split_of(folder.name)) is not None}
+    plain = {folder: split_id for folder, split_id in named.items() if plain_split(folder.name) is not None}
     others = [folder for folder in root.folders if folder not in named]
     if len(set(named.values())) > 1:
         rests = {frozenset(words(folder.name)).difference(SPLIT_WORDS) for folder in named}
@@ -60,7 +60,7 @@ def _splits(root: Folder) -> dict[Folder, int]:
     if len(plain) != 1 or not (folder := next(iter(plain))).folders:
         return {}
     if len(root.folders) == 1:
-        return {} if any(plain_side(f.name) not in (None, TRAIN) for f in folder.folders) else plain
+        return {} if any(plain_split(f.name) not in (None, TRAIN) for f in folder.folders) else plain
     if len(others) == 1 and _share_a_class([folder, *others]) and len(folder.folders) > 1:
         return plain
     if len(others) == 1 and not others[0].folders and not folder.pictures:
@@ -97,8 +97,8 @@ def _has_classes(split: Folder, splits: dict[Folder, int | None]) -> bool:
         return False
     if len(names) > 1 or splits[split] is None:
         return True
-    known = {inner.name for other, side in splits.items() if side == TRAIN for inner in other.folders}
-    return names[0] in known if len(known) > 1 else side_of(names[0]) is None or names[0] == "train"
+    known = {inner.name for other, split_id in splits.items() if split_id == TRAIN for inner in other.folders}
+    return names[0] in known if len(known) > 1 else split_of(names[0]) is None or names[0] == "train"
 
 
 class ClassFolders:
@@ -112,9 +112,11 @@ class ClassFolders:
 
     def _lift_splits(self) -> None:
         """`cat/train` and `cat/test`: the splits lie below the classes."""
-        sides = [plain_side(names[-1]) if len(names) > 1 else None for names, _, _ in self.branches]
-        if None in self.splits.values() and None not in sides and len(set(sides)) > 1:
-            self.branches = [(b[0][:-1], side, b[2]) for b, side in zip(self.branches, sides, strict=True)]
+        split_ids = [plain_split(names[-1]) if len(names) > 1 else None for names, _, _ in self.branches]
+        if None in self.splits.values() and None not in split_ids and len(set(split_ids)) > 1:
+            self.branches = [
+                (b[0][:-1], split_id, b[2]) for b, split_id in zip(self.branches, split_ids, strict=True)
+            ]
 
     @property
     def levels(self) -> range:
@@ -124,8 +126,8 @@ class ClassFolders:
         """Each path's class. A name that only some parents share, as `apple/healthy`, keeps its parent."""
         paths = dict.fromkeys(names[:depth] for names, _, _ in self.branches)
         parents = defaultdict(set)
-        for names, side, _ in self.branches:
-            parents[names[:depth][-1], side].add(names[:depth])
+        for names, split_id, _ in self.branches:
+            parents[names[:depth][-1], split_id].add(names[:depth])
         shared = {name for (name, _), found in parents.items() if len(found) > 1}
         merge = len({path[-1] for path in paths}) > 1 and self._repeats(depth)
         return {path: "/".join(path) if path[-1] in shared and not merge else path[-1] for path in paths}
@@ -142,10 +144,10 @@ class ClassFolders:
             raise UserError(f"--class-depth is {depth}, but the folders go only {len(self.levels)} deep.")
         classes = self.classes(depth)
         reading = Reading("the folders" + f" at depth {depth}" * (len(self.levels) > 1), [], [], [])
-        for names, side, folder in self.branches:
+        for names, split_id, folder in self.branches:
             reading.files += folder.pictures
             reading.labels += [classes[names[:depth]]] * len(folder.pictures)
-            reading.sides += [side] * len(folder.pictures)
+            reading.split_ids += [split_id] * len(folder.pictures)
         return reading
 
     def ways(self) -> list[str]:
@@ -176,21 +178,23 @@ class ClassFolders:
 
     def _second_level_has_a_claim(self) -> bool:
         """Sessions and sources differ from class to class and from split to split. Classes recur."""
-        sides, sizes, inner = defaultdict(set), defaultdict[str, int](int), defaultdict(set)
-        for names, side, folder in self.branches:
+        split_ids, sizes, inner = defaultdict(set), defaultdict[str, int](int), defaultdict(set)
+        for names, split_id, folder in self.branches:
             sizes[names[0]] += len(folder.pictures)
             inner[names[0]].add(names[1:2])
-            sides[names[:2]].add(side)
-        if all(len(path) < 2 or DATE.fullmatch(path[1]) or _is_container(path[1]) for path in sides):
+            split_ids[names[:2]].add(split_id)
+        if all(len(path) < 2 or DATE.fullmatch(path[1]) or _is_container(path[1]) for path in split_ids):
             return False
         largest = max(sizes, key=sizes.__getitem__)
         if sizes[largest] >= NEARLY_ALL * sum(sizes.values()) and len(inner[largest]) > 1:
             return () not in inner[largest]  # the data, beside a folder of figures
-        recurring = sum(len(path) == 2 and len(found) > 1 for path, found in sides.items())
-        return (self._repeats(2) and len(sides) > len(sizes)) or (2 * recurring > len(sides) > len(sizes))
+        recurring = sum(len(path) == 2 and len(found) > 1 for path, found in split_ids.items())
+        return (self._repeats(2) and len(split_ids) > len(sizes)) or (
+            2 * recurring > len(split_ids) > len(sizes)
+        )
 
 
-def _branches(split: Folder, side: int | None) -> Iterator[Branch]:
+def _branches(split: Folder, split_id: int | None) -> Iterator[Branch]:
     start = len(split.path.parts)
     names = {top.name for top in split.folders}
     for top in split.folders:
@@ -200,4 +204,6 @@ def _branches(split: Folder, side: int | None) -> Iterator[Branch]:
             or len(top.folders) < 2
             or {inner.name for inner in top.folders} != names - {top.name}
         ):
-            yield from ((folder.path.parts[start:], side, folder) for folder in top.walk() if folder.pictures)
+            yield from (
+                (folder.path.parts[start:], split_id, folder) for folder in top.walk() if folder.pictures
+            )

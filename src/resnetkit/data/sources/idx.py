@@ -24,12 +24,12 @@ def find_files(paths: Iterable[str]) -> dict[tuple[int, str], Path]:
 
 
 def from_idx(folder: Path, files: dict[tuple[int, str], Path]) -> Listing:
-    for (side, _), path in files.items():
-        if not {(side, "images"), (side, "labels")} <= set(files):
+    for (split_id, _), path in files.items():
+        if not {(split_id, "images"), (split_id, "labels")} <= set(files):
             raise UserError(f"{path} needs its partner: a split has one file of images and one of labels.")
-    sides = sorted({side for side, _ in files})
+    split_ids = sorted({split_id for split_id, _ in files})
     return from_arrays(
-        str(folder), {s: (_read(files[s, "images"]), _read(files[s, "labels"])) for s in sides}
+        str(folder), {s: (_read(files[s, "images"]), _read(files[s, "labels"])) for s in split_ids}
     )
 
 

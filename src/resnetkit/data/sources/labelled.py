@@ -8,7 +8,7 @@ from itertools import combinations
 from pathlib import Path
 
 from resnetkit.data.sources.columns import ONE_HOT, Labels, Roles, cleaned
-from resnetkit.data.sources.folders import plain_side
+from resnetkit.data.sources.folders import plain_split
 from resnetkit.data.sources.listing import TEST, TRAIN, unlabelled_note
 from resnetkit.data.sources.options import Column
 from resnetkit.data.sources.reading import Reading, several_readings
@@ -28,9 +28,14 @@ class Labelled:
         usable = [
             roles for roles in usable if not (roles.table.finder.has_tree and roles.table.holds_answers)
         ]
-        if any(roles.table.side == TRAIN for roles in usable) and len({r.table.side for r in usable}) > 1:
-            usable = [roles for roles in usable if roles.table.side is not None]
-        self.usable = sorted(usable, key=lambda roles: (roles.table.side or TRAIN, -len(roles.table.lines)))
+        if (
+            any(roles.table.split_id == TRAIN for roles in usable)
+            and len({r.table.split_id for r in usable}) > 1
+        ):
+            usable = [roles for roles in usable if roles.table.split_id is not None]
+        self.usable = sorted(
+            usable, key=lambda roles: (roles.table.split_id or TRAIN, -len(roles.table.lines))
+        )
 
     @property
     def lead(self) -> Roles:
@@ -50,7 +55,7 @@ class Labelled:
         """The lead's. What a table of test pictures withholds is what there is to predict."""
         found = self.lead.candidates
         for roles in self.all:
-            if roles.table.side == TEST and not roles.table.is_submission and any(roles.table.headings):
+            if roles.table.split_id == TEST and not roles.table.is_submission and any(roles.table.headings):
                 found = [labels for labels in found if not roles.named(labels.heading)] or found
         return found
 
@@ -80,18 +85,18 @@ class Labelled:
         names = [table.title or str(table.path.relative_to(table.finder.root)) for table in tables]
         whole = Reading(f"{column} of {some(names, 3)}", [], [], [], tables=[table.path for table in tables])
         for roles, part in parts.items():
-            side = roles.table.side if len(parts) > 1 else None
+            split_id = roles.table.split_id if len(parts) > 1 else None
             whole.files += part.files
             whole.labels += part.labels
-            whole.sides += [side if own is None else own for own in part.sides]
+            whole.split_ids += [split_id if own is None else own for own in part.split_ids]
             whole.groups += roles.groups
         lines = [(line, line in table.strays) for table in tables for line in table.lines]
         real = {label for label, (_, stray) in zip(whole.labels, lines, strict=True) if not stray}
         whole.labels = cleaned([label * (label in real) for label in whole.labels])  # a total is no class
         if self.lead.split is not None:
             whole.origin += f", and splits from the column {self.lead.table.heading(self.lead.split)}"
-        elif set(whole.sides) == {None}:
-            whole.sides = _sides_of_folders(whole, self.lead.table.finder.root)
+        elif set(whole.split_ids) == {None}:
+            whole.split_ids = _splits_of_folders(whole, self.lead.table.finder.root)
         rows = zip(whole.files, whole.labels, lines, strict=True)
         whole.notes += unlabelled_note(
             [f"{file} (line {line})" for file, label, (line, _) in rows if not label]
@@ -102,15 +107,15 @@ class Labelled:
 
 def _once_each(reading: Reading) -> Reading:
     """Without the rows that repeat another, as those of boxes do, or that only lack its split."""
-    rows = list(zip(reading.files, reading.labels, reading.sides, strict=True))
-    placed = {(file, label) for file, label, side in rows if side is not None}
+    rows = list(zip(reading.files, reading.labels, reading.split_ids, strict=True))
+    placed = {(file, label) for file, label, split_id in rows if split_id is not None}
     kept = {
         row: group
         for row, group in zip(rows, reading.groups, strict=True)
         if row[2] is not None or row[:2] not in placed
     }
-    files, labels, sides = map(list, zip(*kept, strict=True))
-    return replace(reading, files=files, labels=labels, sides=sides, groups=list(kept.values()))
+    files, labels, split_ids = map(list, zip(*kept, strict=True))
+    return replace(reading, files=files, labels=labels, split_ids=split_ids, groups=list(kept.values()))
 
 
 def _following(roles: Roles, lead: Labels) -> Labels | None:
@@ -120,14 +125,14 @@ def _following(roles: Roles, lead: Labels) -> Labels | None:
     labels = (roles.named(lead.heading) if not lead.heading.isdecimal() or not alike else None) or (
         own if alike else None
     )
-    if labels and len(labels.classes) == 1 and roles.table.side == TEST:
+    if labels and len(labels.classes) == 1 and roles.table.split_id == TEST:
         return None if len(labels.cells) >= PLACEHOLDERS or labels.classes[0] not in lead.classes else labels
     return labels
 
 
 def _part(roles: Roles, labels: Labels) -> Reading:
     return Reading(
-        labels.heading, roles.table.files(labels.cells, roles.sides), list(labels.cells), roles.sides
+        labels.heading, roles.table.files(labels.cells, roles.split_ids), list(labels.cells), roles.split_ids
     )
 
 
@@ -139,7 +144,7 @@ def _without_repeats(parts: dict[Roles, Reading]) -> dict[Roles, Reading]:
         if len(parts) > 1
     }
     for first, second in combinations(labels, 2):
-        if first in parts and second in parts and first.table.side == second.table.side:
+        if first in parts and second in parts and first.table.split_id == second.table.split_id:
             shared = labels[first].keys() & labels[second].keys()
             if any(labels[first][file] != labels[second][file] for file in shared):
                 ways = (f"{r.table} as the data: {counted(len(r.table.lines), 'row')}" for r in parts)
@@ -151,18 +156,20 @@ def _without_repeats(parts: dict[Roles, Reading]) -> dict[Roles, Reading]:
     return parts
 
 
-def _sides_of_folders(reading: Reading, root: Path) -> list[int | None]:
+def _splits_of_folders(reading: Reading, root: Path) -> list[int | None]:
     """The splits of one table whose pictures all lie in folders such as `train` and `test`."""
     folders = [file.rpartition(os.sep)[0] for file in reading.files]
-    sides = {}
+    split_ids = {}
     for folder in set(folders):
         parts = Path(folder).parts[len(root.parts) :] if Path(folder).is_relative_to(root) else ()
-        sides[folder] = next((side for side in map(plain_side, parts) if side is not None), None)
-    found = set(sides.values())
+        split_ids[folder] = next(
+            (split_id for split_id in map(plain_split, parts) if split_id is not None), None
+        )
+    found = set(split_ids.values())
     return (
-        [sides[f] for f in folders]
+        [split_ids[f] for f in folders]
         if None not in found and len(found) > 1 and found & {TRAIN}
-        else reading.sides
+        else reading.split_ids
     )
 
 

@@ -9,7 +9,7 @@ from resnetkit.data.sources.archives import SUFFIXES as ARCHIVES
 from resnetkit.data.sources.choosing import MOST_TABLES, NOTES, table_files
 from resnetkit.data.sources.reading import Reading
 from resnetkit.data.sources.tree import Tree
-from resnetkit.data.walking import contents, is_picture
+from resnetkit.data.sources.walking import contents, is_picture
 from resnetkit.support.text import counted, some
 
 PAPERWORK = re.compile(r"(readme|licen[cs]e|citation|thumbs\.db|desktop\.ini)\b", re.IGNORECASE)

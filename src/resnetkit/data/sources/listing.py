@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from resnetkit.data.images import Images
-from resnetkit.data.walking import natural
+from resnetkit.data.images.collections import Images
+from resnetkit.data.sources.walking import natural
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import counted, some
 
@@ -30,7 +30,7 @@ class Listing:
     images: Images
     classes: tuple[str, ...]
     labels: np.ndarray
-    sides: np.ndarray
+    split_ids: np.ndarray
     has_splits: bool
     numbered: bool = False
     groups: Sequence[str] = ()
@@ -44,10 +44,10 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", parted.lower())
 
 
-def side_of(name: str) -> int | None:
+def split_of(name: str) -> int | None:
     """The split that a name such as `Valid`, `x_test` or `train-00001` stands for."""
-    sides = {SPLIT_WORDS[word] for word in words(name) if word in SPLIT_WORDS}
-    return sides.pop() if len(sides) == 1 else None
+    split_ids = {SPLIT_WORDS[word] for word in words(name) if word in SPLIT_WORDS}
+    return split_ids.pop() if len(split_ids) == 1 else None
 
 
 def class_name(text: str) -> str:
@@ -84,7 +84,7 @@ def make_listing(
     name: str,
     images: Images,
     labels: np.ndarray | Sequence[str],
-    sides: np.ndarray | Sequence[int] | None,
+    split_ids: np.ndarray | Sequence[int] | None,
     classes: Sequence[str] | None = None,
     groups: Sequence[str] = (),
     notes: Sequence[str] = (),
@@ -110,8 +110,8 @@ def make_listing(
         images=images,
         classes=tuple(map(class_name, classes)),
         labels=labels.astype(np.int64),
-        sides=np.zeros(len(images), np.int8) if sides is None else np.asarray(sides, np.int8),
-        has_splits=sides is not None,
+        split_ids=np.zeros(len(images), np.int8) if split_ids is None else np.asarray(split_ids, np.int8),
+        has_splits=split_ids is not None,
         numbered=numbered,
         groups=groups,
         notes=(*notes, *_look_alike_notes(classes)),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from resnetkit.data.decoding import decode
+from resnetkit.data.images.decoding import decode
 from resnetkit.support.errors import UserError
 
 MASK_WORDS = r"(?:masks?|seg|segmentations?|gt|ground.?truths?|labels?|annotations?|trimaps?)"

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from resnetkit.data.decoding import Unreadable, decode, plain_numbers
-from resnetkit.data.images import Images, file_stamp, fingerprint, hashed
-from resnetkit.data.preprocessing import USUAL_DETAIL
+from resnetkit.data.images.collections import Images, file_stamp, fingerprint, hashed
+from resnetkit.data.images.decoding import Unreadable, decode, plain_numbers
+from resnetkit.data.images.preprocessing import USUAL_DETAIL
 from resnetkit.data.sources.arrays import from_arrays, is_labelled, places, plain_labels
-from resnetkit.data.sources.listing import SPLITS, TRAIN, Listing, make_listing, side_of, unlabelled_note
+from resnetkit.data.sources.listing import SPLITS, TRAIN, Listing, make_listing, split_of, unlabelled_note
 from resnetkit.support.errors import UserError, unknown
 from resnetkit.support.progress import Progress
 
@@ -52,21 +52,21 @@ class ObjectImages(Images):
 
 
 def from_objects(source: Any, progress: Progress) -> Listing:
-    parts = _by_side(source)
+    parts = _by_split(source)
     if all(_is_pair(part) and _is_stack(part[0]) for part in parts.values()):
-        return from_arrays(NAME, {side: (_numpy(x), _numpy(y)) for side, (x, y) in parts.items()})
-    datasets = {side: _as_dataset(part) for side, part in parts.items()}
-    items, names, stamps, labels, sides = [], [], [], [], []
+        return from_arrays(NAME, {split_id: (_numpy(x), _numpy(y)) for split_id, (x, y) in parts.items()})
+    datasets = {split_id: _as_dataset(part) for split_id, part in parts.items()}
+    items, names, stamps, labels, split_ids = [], [], [], [], []
     with progress.task("Listing pictures", sum(map(len, datasets.values())), "images") as advance:
-        for side, dataset in datasets.items():
-            for index, place in enumerate(places(side, len(dataset))):
+        for split_id, dataset in datasets.items():
+            for index, place in enumerate(places(split_id, len(dataset))):
                 image, label = _example(dataset, index)
                 is_file = isinstance(image, str | os.PathLike)
                 items.append((dataset, index))
                 names.append(os.fspath(image) if is_file else place)
                 stamps.append(file_stamp(image) if is_file else _content_stamp(image))
                 labels.append(_numpy(label))
-                sides.append(side or TRAIN)
+                split_ids.append(split_id or TRAIN)
                 advance(1)
     known, classes = _labels(datasets, plain_labels(NAME, labels, len(labels)))
     labelled = is_labelled(known)
@@ -78,24 +78,24 @@ def from_objects(source: Any, progress: Progress) -> Listing:
         NAME,
         images,
         known[keep] if known.dtype.kind == "i" else known[keep].tolist(),
-        None if None in parts else np.array(sides)[keep],
+        None if None in parts else np.array(split_ids)[keep],
         classes,
         notes=unlabelled_note([names[i] for i in np.flatnonzero(~labelled)]),
     )
 
 
-def _by_side(source: Any) -> dict[int | None, Any]:
+def _by_split(source: Any) -> dict[int | None, Any]:
     if not isinstance(source, Mapping):
         return {None: source}
-    sides: dict[int | None, Any] = {}
+    split_ids: dict[int | None, Any] = {}
     for name, part in source.items():
-        if side_of(str(name)) is None:
+        if split_of(str(name)) is None:
             raise unknown("split", str(name), SPLITS)
-        if sides.setdefault(side_of(str(name)), part) is not part:
+        if split_ids.setdefault(split_of(str(name)), part) is not part:
             raise UserError(f"The split {name} is given twice.")
-    if not sides:
+    if not split_ids:
         raise UserError("The dict of splits is empty.")
-    return sides
+    return split_ids
 
 
 def _is_pair(part: Any) -> bool:

@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from resnetkit.data.decoding import Unreadable
-from resnetkit.data.images import Images, file_stamp, hashed
+from resnetkit.data.images.collections import Images, file_stamp, hashed
+from resnetkit.data.images.decoding import Unreadable
 from resnetkit.data.sources.arrays import is_labelled, plain_labels
-from resnetkit.data.sources.listing import TRAIN, Listing, make_listing, side_of, unlabelled_note
+from resnetkit.data.sources.listing import TRAIN, Listing, make_listing, split_of, unlabelled_note
 from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
 from resnetkit.data.sources.tables import LABEL_HEADINGS, find_column
 from resnetkit.support.errors import UserError
@@ -94,7 +94,7 @@ def from_parquet(
     name: str, paths: Sequence[Path], root: Path | None = None, options: DataOptions = NO_OPTIONS
 ) -> Listing:
     options.refuse(name, "file_column", "label_column")
-    named = sides_of_shards(name, paths, root)
+    named = splits_of_shards(name, paths, root)
     has_splits = None not in named.values()
     others = [path.name for path in paths if path not in named]
     paths = list(named)
@@ -110,15 +110,15 @@ def from_parquet(
         [(number, row) for number, t in enumerate(tables) for row in range(len(t["label"]))], int
     )
     places, unlabelled = places.reshape(-1, 2)[keep], places.reshape(-1, 2)[~keep]
-    sides = np.array([named[path] or TRAIN for path in paths])[places[:, 0]] if has_splits else None
+    split_ids = np.array([named[path] or TRAIN for path in paths])[places[:, 0]] if has_splits else None
     if not has_splits and all("split" in table for table in tables):
-        sides = _sides(name, np.concatenate([table["split"] for table in tables])[keep])
+        split_ids = _split_ids(name, np.concatenate([table["split"] for table in tables])[keep])
     grouped = all("group" in table for table in tables)
     return make_listing(
         name,
         ParquetImages(list(shards), places),
         labels[keep] if labels.dtype.kind == "i" else labels[keep].tolist(),
-        sides,
+        split_ids,
         class_lists[0],
         groups=np.concatenate([table["group"] for table in tables])[keep].tolist() if grouped else (),
         notes=[
@@ -128,15 +128,17 @@ def from_parquet(
     )
 
 
-def sides_of_shards(name: str, paths: Sequence[Path], root: Path | None) -> dict[Path, int | None]:
+def splits_of_shards(name: str, paths: Sequence[Path], root: Path | None) -> dict[Path, int | None]:
     """The files that make up the data set, in order, each with its split if there are splits. Reads none.
 
     A file's split comes from its name, or from the folders between `root` and it.
     """
-    sides = {path: side for path in paths if len(paths) > 1 and (side := _side(path, root)) is not None}
-    chosen = sorted(sides, key=sides.__getitem__) or paths
+    split_ids = {
+        path: split_id for path in paths if len(paths) > 1 and (split_id := _split_of(path, root)) is not None
+    }
+    chosen = sorted(split_ids, key=split_ids.__getitem__) or paths
     _refuse_several_sets(name, chosen, root)
-    return {path: sides.get(path) for path in chosen}
+    return {path: split_ids.get(path) for path in chosen}
 
 
 @contextmanager
@@ -223,16 +225,16 @@ def _with_names(table: dict[str, np.ndarray], classes: list[str] | None) -> dict
     }
 
 
-def _side(path: Path, root: Path | None) -> int | None:
+def _split_of(path: Path, root: Path | None) -> int | None:
     parts = path.relative_to(root).parts if root else (path.name,)
-    return next((side for part in reversed(parts) if (side := side_of(part)) is not None), None)
+    return next((split_id for part in reversed(parts) if (split_id := split_of(part)) is not None), None)
 
 
-def _sides(name: str, splits: np.ndarray) -> np.ndarray:
-    sides = {split: side_of(split) for split in set(splits.tolist())}
-    if strange := [repr(split) for split, side in sides.items() if side is None]:
+def _split_ids(name: str, splits: np.ndarray) -> np.ndarray:
+    split_ids = {split: split_of(split) for split in set(splits.tolist())}
+    if strange := [repr(split) for split, split_id in split_ids.items() if split_id is None]:
         raise UserError(f"{name} has the split {some(strange)}. Use train, validation or test.")
-    return np.array([sides[split] for split in splits.tolist()])
+    return np.array([split_ids[split] for split in splits.tolist()])
 
 
 def _refuse_several_sets(name: str, paths: Sequence[Path], root: Path | None) -> None:
@@ -242,7 +244,7 @@ def _refuse_several_sets(name: str, paths: Sequence[Path], root: Path | None) ->
             "/".join(
                 part
                 for part in path.relative_to(root).parts[:-1]
-                if side_of(part) is None and "=" not in part
+                if split_of(part) is None and "=" not in part
             )
             for path in paths
         }

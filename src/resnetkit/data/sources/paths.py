@@ -7,20 +7,20 @@ from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
-from resnetkit.data.images import FileImages
+from resnetkit.data.images.collections import FileImages
 from resnetkit.data.sources import archives, cifar, idx, sheets
 from resnetkit.data.sources.array_files import from_npy, from_npz
 from resnetkit.data.sources.choosing import choose
 from resnetkit.data.sources.finder import Finder, root_of
 from resnetkit.data.sources.labelled import Labelled
 from resnetkit.data.sources.leftovers import PAPERWORK, leftovers, unnamed_neighbours
-from resnetkit.data.sources.listing import TRAIN, Listing, make_listing, side_of
+from resnetkit.data.sources.listing import TRAIN, Listing, make_listing, split_of
 from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
 from resnetkit.data.sources.pixel_tables import from_pixel_tables, holds_pixels
 from resnetkit.data.sources.reading import Reading
 from resnetkit.data.sources.tables import read_tables
 from resnetkit.data.sources.tree import Tree
-from resnetkit.data.walking import contents
+from resnetkit.data.sources.walking import contents
 from resnetkit.support.errors import UserError, similar_path
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.text import counted, some
@@ -125,7 +125,7 @@ def _from_files_in(tree: Tree, options: DataOptions, progress: Progress | None) 
     if tree.root.count:
         others = [file.name for file in tree.files("") if not PAPERWORK.match(file.name)]
         advice = f"\nCould not read labels from {some(others, 3)}. Save them as a CSV of file and label."
-        named_as_splits = {side_of(folder.name) is None for folder in tree.root.folders} == {True, False}
+        named_as_splits = {split_of(folder.name) is None for folder in tree.root.folders} == {True, False}
         way = "\nIf its folders are classes and not splits, give --class-depth 1." * named_as_splits
         raise UserError(
             f"Found no labelled pictures in {tree.path}: there are no class folders, and neither a table nor "
@@ -141,12 +141,12 @@ def _listing(path: Path, reading: Reading, notes: list[str]) -> Listing:
     def kept[Item](items: list[Item]) -> list[Item]:
         return list(compress(items, reading.labels))
 
-    sides = kept(reading.sides)
+    split_ids = kept(reading.split_ids)
     listing = make_listing(
         str(path),
         FileImages(kept(reading.files)),
         kept(reading.labels),
-        None if set(sides) == {None} else [side or TRAIN for side in sides],
+        None if set(split_ids) == {None} else [split_id or TRAIN for split_id in split_ids],
         groups=kept(reading.groups) if any(reading.groups) else (),
         notes=[*reading.notes, *notes],
     )

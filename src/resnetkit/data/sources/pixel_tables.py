@@ -13,7 +13,7 @@ from resnetkit.data.sources.arrays import Parts, from_arrays
 from resnetkit.data.sources.columns import NUMBER, cleaned
 from resnetkit.data.sources.finder import Finder
 from resnetkit.data.sources.labelled import Labelled
-from resnetkit.data.sources.listing import TRAIN, Listing, side_of
+from resnetkit.data.sources.listing import TRAIN, Listing, split_of
 from resnetkit.data.sources.options import DataOptions
 from resnetkit.data.sources.sheets import read_sheets, read_text
 from resnetkit.data.sources.tables import LABEL_HEADINGS, Table, find_column
@@ -47,12 +47,12 @@ def from_pixel_tables(name: Path, paths: Sequence[Path], options: DataOptions) -
             f"{paths[0]} has rows of numbers, but not a label and the grey levels of a square picture. "
             "Save other pixels as .npz, with the arrays x and y."
         )
-    sides = {side_of(path.stem) if len(parts) > 1 else None: part for path, part in parts.items()}
-    if len(sides) < len(parts) or (len(sides) > 1 and None in sides):
+    split_ids = {split_of(path.stem) if len(parts) > 1 else None: part for path, part in parts.items()}
+    if len(split_ids) < len(parts) or (len(split_ids) > 1 and None in split_ids):
         raise UserError(
             f"{name} holds several tables ({some([path.name for path in parts])}). Give one of them."
         )
-    listing = from_arrays(str(name), dict(sorted(sides.items())))
+    listing = from_arrays(str(name), dict(sorted(split_ids.items())))
     unused = [path.name for path in paths if path not in parts]
     notes = (*listing.notes, *[f"Did not use {some(unused)}, which has no labels."] * bool(unused))
     return replace(
@@ -75,8 +75,8 @@ def _from_cells(path: Path, options: DataOptions) -> Listing | None:
         raise UserError(f"{path} needs a square picture of levels from 0 to 255 in each row.") from error
     table = Table(path, "", headings, [line for line, _ in rows], columns, column, Finder(path.parent))
     labelled = Labelled([table], options.label_column)
-    labels, sides = np.array(cleaned(labelled.labels().cells)), labelled.lead.sides
-    places = np.array([side or TRAIN for side in sides])
+    labels, split_ids = np.array(cleaned(labelled.labels().cells)), labelled.lead.split_ids
+    places = np.array([side or TRAIN for side in split_ids])
     parts: Parts = {
         int(place): (pixels[places == place], labels[places == place]) for place in np.unique(places)
     }
@@ -97,7 +97,7 @@ def _read(path: Path, options: DataOptions) -> tuple[np.ndarray, np.ndarray] | N
     wanted = [options.label_column] if options.label_column else LABEL_HEADINGS if has_header else ["1"]
     label = next((column for one in wanted if (column := find_column(headings, one)) is not None), None)
     if label is None:
-        if side_of(path.stem):
+        if split_of(path.stem):
             return None
         raise UserError(f"Name the column of {path} that holds the labels with --label-column.")
 

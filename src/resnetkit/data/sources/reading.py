@@ -17,7 +17,7 @@ class Reading:
     origin: str  # of the labels, as in "labels from the file names"
     files: list[str]
     labels: list[str]
-    sides: list[int | None]
+    split_ids: list[int | None]
     groups: list[str] = field(default_factory=list)  # may be empty
     tables: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

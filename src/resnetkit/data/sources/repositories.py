@@ -10,12 +10,11 @@ from typing import Any
 
 import huggingface_hub
 
-from resnetkit.data import walking
-from resnetkit.data.hub import HubError, Repository
-from resnetkit.data.sources import sheets
-from resnetkit.data.sources.listing import Listing, corrected, side_of
+from resnetkit.data.sources import sheets, walking
+from resnetkit.data.sources.hub import HubError, Repository
+from resnetkit.data.sources.listing import Listing, corrected, split_of
 from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
-from resnetkit.data.sources.parquet import several_sets, sides_of_shards
+from resnetkit.data.sources.parquet import several_sets, splits_of_shards
 from resnetkit.data.sources.paths import from_path
 from resnetkit.support.errors import UserError
 from resnetkit.support.files import write_text
@@ -52,7 +51,7 @@ def _download(repository: Repository, folder: str, patient: bool) -> Path:
     if not shards and not pictures:
         raise UserError(f"{name} has no Parquet files or pictures. Unpack it yourself, and give the folder.")
     _refuse_several_configurations(name, folder, shards or pictures, info.card_data)
-    sides_of_shards(name, [Path(file) for file in shards], Path(folder))
+    splits_of_shards(name, [Path(file) for file in shards], Path(folder))
     wanted = shards or pictures + [file for file in sizes if file.lower().endswith(sheets.SUFFIXES)]
     snapshot = repository.fetch({file: sizes[file] for file in wanted}, info.sha)
     with suppress(OSError):  # It only serves a later run without a network.
@@ -66,7 +65,7 @@ def _refuse_several_configurations(name: str, folder: str, files: Collection[str
     for configuration in (card and card.get("configs")) or ():
         title, patterns = str(configuration.get("config_name")), _patterns(configuration)
         chosen = {file for file in files if any(fnmatchcase(file, pattern) for pattern in patterns)}
-        if chosen and side_of(title) is None:
+        if chosen and split_of(title) is None:
             sets[title] = chosen
     if not sets or set().union(*sets.values()) in sets.values():
         return

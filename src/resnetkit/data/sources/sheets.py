@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from resnetkit.data import walking
+from resnetkit.data.sources import walking
 from resnetkit.support.errors import UserError
 
 TEXTS, RECORDS = (".csv", ".tsv", ".txt", ".lst"), (".jsonl", ".ndjson", ".json")

@@ -15,23 +15,23 @@ def with_listed_splits(reading: Reading, tables: list[Table]) -> Reading:
 
     A picture that no list names is for training.
     """
-    if set(reading.sides) != {None}:
+    if set(reading.split_ids) != {None}:
         return reading
-    known, sides, used = set(reading.files), dict[str, int](), []
+    known, split_ids, used = set(reading.files), dict[str, int](), []
     for table in tables:
         if table.path in reading.tables or table.holds_answers:
             continue
         try:
-            own = [table.side if side is None else side for side in Roles(table).sides]
+            own = [table.split_id if split_id is None else split_id for split_id in Roles(table).split_ids]
             rows = zip(table.files(), own, strict=True) if set(own) != {None} else ()
-            listed = {file: side for file, side in rows if side is not None and file in known}
+            listed = {file: split_id for file, split_id in rows if split_id is not None and file in known}
         except UserError:  # it is named among the files that were not used
             continue
-        if any(sides.setdefault(file, side) != side for file, side in listed.items()):
+        if any(split_ids.setdefault(file, split_id) != split_id for file, split_id in listed.items()):
             return reading
         used += [table.path] * bool(listed)
-    chosen: list[int | None] = [sides.get(file, TRAIN) for file in reading.files]
+    chosen: list[int | None] = [split_ids.get(file, TRAIN) for file in reading.files]
     if TRAIN not in chosen or len(set(chosen)) < 2:
         return reading
     origin = f"{reading.origin}, with splits from {some([path.name for path in used], 3)}"
-    return replace(reading, origin=origin, sides=chosen, tables=reading.tables + used)
+    return replace(reading, origin=origin, split_ids=chosen, tables=reading.tables + used)

@@ -9,8 +9,8 @@ from itertools import pairwise, zip_longest
 from pathlib import Path
 
 from resnetkit.data.sources.finder import Finder, Hint, has_suffix, key
-from resnetkit.data.sources.folders import NEARLY_ALL, plain_side
-from resnetkit.data.sources.listing import TEST, TRAIN, side_of
+from resnetkit.data.sources.folders import NEARLY_ALL, plain_split
+from resnetkit.data.sources.listing import TEST, TRAIN, split_of
 from resnetkit.data.sources.options import Column
 from resnetkit.data.sources.reading import several_readings
 from resnetkit.data.sources.sheets import TEXTS, TOP, Row, Sheet, holds_numbers, read_sheets, sampled
@@ -96,28 +96,37 @@ class Table:
         return [cells for cells in others if set(map(key, set(cells))) <= self.finder.folder_names]
 
     @cached_property
-    def side(self) -> int | None:
+    def split_id(self) -> int | None:
         """The split that its sheet, its file or a folder above it is named after."""
         folders = self.path.parent.relative_to(self.finder.root).parts
-        sides = (side_of(self.title), side_of(self.path.stem), *map(plain_side, reversed(folders)))
-        return TEST if self.is_submission else next((side for side in sides if side is not None), None)
+        split_ids = (split_of(self.title), split_of(self.path.stem), *map(plain_split, reversed(folders)))
+        return (
+            TEST
+            if self.is_submission
+            else next((split_id for split_id in split_ids if split_id is not None), None)
+        )
 
-    def files(self, labels: Sequence[str] = (), sides: Sequence[int | None] = ()) -> list[str]:
+    def files(self, labels: Sequence[str] = (), split_ids: Sequence[int | None] = ()) -> list[str]:
         """A file that is not found keeps its path, and is reported with the unreadable ones."""
         files, folder = [], self.path.parent.name if self.path.parent != self.finder.root else None
-        rows = list(zip_longest(self.lines, self.columns[self.file], self._direct, labels, sides))
+        rows = list(zip_longest(self.lines, self.columns[self.file], self._direct, labels, split_ids))
 
         def whereabouts(row: int) -> list[Hint]:
-            *_, label, side = rows[row]
-            return [self.side if side is None else side, folder, label, *(c[row] for c in self._places)]
+            *_, label, split_id = rows[row]
+            return [
+                self.split_id if split_id is None else split_id,
+                folder,
+                label,
+                *(c[row] for c in self._places),
+            ]
 
         binding = self._binding(whereabouts) if None in self._direct else []
-        for row, (line, cell, direct, label, side) in enumerate(rows):
+        for row, (line, cell, direct, label, split_id) in enumerate(rows):
             if not cell:
                 raise UserError(f"Line {line} of {self} names no file.")
             if self.path.suffix.lower() in TEXTS and "\n" in cell + (label or ""):
                 raise UserError(f"Line {line} of {self} opens a quote that does not close on that line.")
-            hints = (folder, side, label, self.path.stem, self.side)
+            hints = (folder, split_id, label, self.path.stem, self.split_id)
             matches = (
                 [direct] if direct else self.finder.search(cell, (*(c[row] for c in self._places), *hints))
             )
@@ -131,7 +140,7 @@ class Table:
                     "Give its full path, or name the table after its folder."
                 )
             files.append(matches[0] if matches else self.finder.path(cell, self.path))
-        if self.side == TRAIN and not any(sides) and not any(self._direct):
+        if self.split_id == TRAIN and not any(split_ids) and not any(self._direct):
             self._refuse_test_pictures()
         return files
 
@@ -145,7 +154,7 @@ class Table:
         """They may have the names of training pictures that are still packed."""
         found = [file for cell in sampled(self.columns[self.file]) for file in self.finder.search(cell)]
         below = [Path(os.path.relpath(file, self.path.parent)).parts[:-1] for file in found]
-        if found and all({TEST} == set(map(plain_side, folders)) - {None} for folders in below):
+        if found and all({TEST} == set(map(plain_split, folders)) - {None} for folders in below):
             raise UserError(
                 f"{self} is for training, but only test pictures have its names, such as {found[0]}.\n"
                 "Put the training pictures beside it. If it does mean these, rename it."

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from resnetkit.data.sources.masks import find_masks
-from resnetkit.data.walking import is_picture, walk
+from resnetkit.data.sources.walking import is_picture, walk
 
 
 @dataclass(eq=False, repr=False)

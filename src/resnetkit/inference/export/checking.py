@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 from PIL import Image
 
-from resnetkit.data.ranges import Range
+from resnetkit.data.images.ranges import Range
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.confidence import Judge, Thresholds
 from resnetkit.inference.export.graph import resizing_graph

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnxruntime import quantization
 
-from resnetkit.data.ranges import Range
+from resnetkit.data.images.ranges import Range
 from resnetkit.inference.export.checking import Runtime
 from resnetkit.inference.export.graph import RESIZED, quietly
 from resnetkit.inference.export.rounding import with_rounded_filters

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import safetensors
 from torch import Tensor
 
-from resnetkit.data.walking import natural
+from resnetkit.data.sources.walking import natural
 from resnetkit.inference.importing.pickles import Pickled, Record, read_pickled
 from resnetkit.support.errors import UserError
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from resnetkit.data.images.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from resnetkit.data.matching import IMAGENET_CLASSES, numbered
-from resnetkit.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from resnetkit.data.sources.named import CIFAR10
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.importing import stated

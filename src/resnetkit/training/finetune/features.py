@@ -11,7 +11,7 @@ import xxhash
 from torch import Tensor, nn
 
 from resnetkit.data import Split
-from resnetkit.data.cache import Cache, cut, file_size
+from resnetkit.data.loading.cache import Cache, cut, file_size
 from resnetkit.inference.scoring import Scorer, Scores
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Advance

@@ -44,7 +44,12 @@ def fit_head(job: Job, classifier: Classifier, head: nn.Linear) -> Evaluation:
     with closing(Vectors(head.in_features)) as vectors:
         for chunk in features(job, classifier.scorer, head):
             vectors.append(chunk)
-        examples = train.labels, train.lots(job.recipe.bursts), len(classifier.classes), job.recipe.balance
+        examples = (
+            train.labels,
+            train.group_keys(job.recipe.bursts),
+            len(classifier.classes),
+            job.recipe.balance,
+        )
         with job.progress.task("Fitting the head"):
             fit = job.world.share(lambda: fit_ridge(vectors, parts, *examples))
     head.weight.copy_(fit.weight)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from resnetkit.data import Augmentation, Dataset
-from resnetkit.data.preprocessing import PHOTO_SIDE, is_small, whole_picture
+from resnetkit.data.images.preprocessing import PHOTO_SIDE, is_small, whole_picture
 from resnetkit.inference import load_network
 from resnetkit.support.errors import UserError
 from resnetkit.training.config import OWN_MODULE, Typed, names_in

@@ -28,7 +28,12 @@ class Fit:
 
 
 def fit_ridge(
-    vectors: Vectors, parts: Sequence[int], labels: np.ndarray, lots: np.ndarray, classes: int, balance: float
+    vectors: Vectors,
+    parts: Sequence[int],
+    labels: np.ndarray,
+    groups: np.ndarray,
+    classes: int,
+    balance: float,
 ) -> Fit:
     """`parts` are the widths of a vector's one or two kinds of feature.
 
@@ -36,8 +41,10 @@ def fit_ridge(
     """
     weights = torch.tensor(np.bincount(labels)[labels] ** -float(balance), dtype=torch.float32)
     weights /= weights.mean()
-    every = _Examples(torch.tensor(labels), weights, np.unique(lots, return_inverse=True)[1] % FOLDS, classes)
-    order = np.argsort(lots, kind="stable")  # random, with each lot in one piece
+    every = _Examples(
+        torch.tensor(labels), weights, np.unique(groups, return_inverse=True)[1] % FOLDS, classes
+    )
+    order = np.argsort(groups, kind="stable")  # random, with each lot in one piece
     sample = order[:TRIED_ON]
     centre, scale, penalty = _choose(vectors[sample], parts, every[sample])
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from resnetkit.data import Preprocessing
-from resnetkit.data.hub import HubError
+from resnetkit.data.sources.hub import HubError
 from resnetkit.inference import Classifier, load_network
 from resnetkit.models import Architecture, Network
 from resnetkit.models.building import assemble

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from resnetkit.data.ahead import ahead
-from resnetkit.data.decoding import decode_with_size
-from resnetkit.data.preprocessing import USUAL_DETAIL
-from resnetkit.data.survey import area_weights
+from resnetkit.data.audit.signatures import area_weights
+from resnetkit.data.images.decoding import decode_with_size
+from resnetkit.data.images.preprocessing import USUAL_DETAIL
+from resnetkit.support.prefetch import prefetch
 from resnetkit.support.progress import Progress
 from resnetkit.support.threads import thread_quota
 
@@ -32,17 +32,17 @@ class LookAlikes:
     `source_of` gives a row's picture as `decode` takes it.
     """
 
-    def __init__(self, survey: np.ndarray, labels: np.ndarray, source_of: Callable[[int], Any]) -> None:
-        _, first, exact = np.unique(survey["fingerprint"], return_index=True, return_inverse=True)
-        distinct = first[survey["size"][first, 0] > 0]
-        pairs = distinct[_candidates(_codes(survey["grey"], distinct))]
+    def __init__(self, signatures: np.ndarray, labels: np.ndarray, source_of: Callable[[int], Any]) -> None:
+        _, first, exact = np.unique(signatures["fingerprint"], return_index=True, return_inverse=True)
+        distinct = first[signatures["size"][first, 0] > 0]
+        pairs = distinct[_candidates(_codes(signatures["grey"], distinct))]
         blocks = np.array_split(pairs, len(pairs) // BLOCK + 1)
-        pairs = pairs[np.concatenate([_look_the_same(survey, *block.T) for block in blocks])]
-        chains = components(len(survey), pairs)
+        pairs = pairs[np.concatenate([_look_the_same(signatures, *block.T) for block in blocks])]
+        chains = components(len(signatures), pairs)
         pairs = pairs[~np.isin(chains[pairs[:, 0]], _fixed_scenes(chains[distinct], labels[distinct]))]
         self._exact, self._source_of = first[exact], source_of
         self.groups = components(len(first), exact[pairs])[exact]
-        self._pairs = _nearest_first(survey["grey"], pairs)
+        self._pairs = _nearest_first(signatures["grey"], pairs)
         self._verdicts: dict[tuple[int, int], bool] = {}
 
     def copies(self, rows: np.ndarray, kinds: np.ndarray, progress: Progress) -> np.ndarray:
@@ -66,7 +66,7 @@ class LookAlikes:
         return roots[self._exact[rows]]
 
     def _compare(self, pairs: np.ndarray, advance: Callable[[int], None]) -> np.ndarray:
-        from resnetkit.data.comparing import are_copies  # SciPy takes a while to load
+        from resnetkit.data.audit.comparing import are_copies  # SciPy takes a while to load
 
         def verdict(pair: tuple[int, int]) -> bool:
             if pair not in self._verdicts:
@@ -75,7 +75,7 @@ class LookAlikes:
             return self._verdicts[pair]
 
         same = np.zeros(len(pairs), bool)
-        with closing(ahead(verdict, map(tuple, pairs.tolist()), thread_quota())) as verdicts:
+        with closing(prefetch(verdict, map(tuple, pairs.tolist()), thread_quota())) as verdicts:
             for place, found in enumerate(verdicts):
                 same[place] = found
                 advance(1)
@@ -142,13 +142,13 @@ def _candidates(codes: np.ndarray) -> np.ndarray:
     return np.stack(np.divmod(np.unique(np.concatenate(found)), max(1, len(codes))), axis=1)
 
 
-def _look_the_same(survey: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+def _look_the_same(signatures: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Whether pairs of pictures differ by no more than compression and resizing explain."""
-    colour = np.abs(survey["colour"][one].astype(np.int16) - survey["colour"][other])
+    colour = np.abs(signatures["colour"][one].astype(np.int16) - signatures["colour"][other])
     same = (colour.max(axis=(1, 2)) <= 12) & (colour.mean(axis=(1, 2)) <= 4)
     one, other = one[same], other[same]
-    sketches = survey["grey"][np.stack([one, other])].astype(np.float32)
-    resized = (survey["size"][one] != survey["size"][other]).any(axis=1)
+    sketches = signatures["grey"][np.stack([one, other])].astype(np.float32)
+    resized = (signatures["size"][one] != signatures["size"][other]).any(axis=1)
     close = _are_close(sketches, 18)
     halved = area_weights(sketches.shape[2], sketches.shape[2] // 2)  # resizing blurs or shifts fine detail
     close[resized] |= _are_close(halved @ sketches[:, resized] @ halved.T, 24)

@@ -4,14 +4,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from resnetkit.data.images import fingerprint
+from resnetkit.data.images.collections import fingerprint
 
 COLOUR_SIDE = 4
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 BLOCK_VALUES = 200_000  # a block of pictures in float32 stays in the processor's cache
 
 
-def survey_type(small: bool) -> np.dtype:
+def signature_type(small: bool) -> np.dtype:
     """One row for each picture. An unreadable picture's row is all zeros."""
     side = 16 if small else 32
     return np.dtype(
@@ -24,7 +24,7 @@ def survey_type(small: bool) -> np.dtype:
     )
 
 
-def survey_pixels(pixels: np.ndarray, row_type: np.dtype) -> np.ndarray:
+def signatures_of(pixels: np.ndarray, row_type: np.dtype) -> np.ndarray:
     """The rows for pictures of one size: contiguous uint8 NHWC."""
     count, height, width, _ = pixels.shape
     rows = np.empty(count, row_type)
@@ -59,14 +59,14 @@ def _across(width: int, side: int) -> np.ndarray:
 
 def joined(*surveys: np.ndarray) -> np.ndarray:
     """The surveys as one, with the coarsest of their sketches."""
-    row_type = min((survey.dtype for survey in surveys), key=lambda row_type: row_type.itemsize)
+    row_type = min((signatures.dtype for signatures in surveys), key=lambda row_type: row_type.itemsize)
     parts = []
-    for survey in surveys:
-        if survey.dtype != row_type:
-            fine, survey = survey, np.empty(len(survey), row_type)
+    for signatures in surveys:
+        if signatures.dtype != row_type:
+            fine, signatures = signatures, np.empty(len(signatures), row_type)
             for name in ("fingerprint", "size", "colour"):
-                survey[name] = fine[name]
+                signatures[name] = fine[name]
             weights = area_weights(fine["grey"].shape[1], row_type["grey"].shape[0])
-            survey["grey"] = weights @ fine["grey"] @ weights.T + 0.5
-        parts.append(survey)
+            signatures["grey"] = weights @ fine["grey"] @ weights.T + 0.5
+        parts.append(signatures)
     return np.concatenate(parts)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from resnetkit.data.ranges import OVERSHOOT, STEPS, Range, fixed_range, range_for
+from resnetkit.data.images.ranges import OVERSHOOT, STEPS, Range, fixed_range, range_for
 from resnetkit.support.errors import UserError
 
 DEEP_MODES = {"I;16", "I;16L", "I;16B", "I;16N", "I", "F"}

@@ -62,7 +62,7 @@ def examine(dataset: Dataset, faults_only: bool = False) -> Findings:
         name=dataset.name,
         classes={name: sum(counts[name] for counts in splits.values()) for name in dataset.classes},
         splits=splits,
-        sizes=_sizes(dataset.gallery.sizes[dataset.rows]),
+        sizes=_sizes(dataset.store.sizes[dataset.rows]),
         unreadable=list(dataset.unreadable),
         duplicates=[group for group in groups if not _conflicts(group) and not _leaks(group)],
         conflicts=list(filter(_conflicts, groups)),
@@ -81,14 +81,14 @@ def _leaks(group: list[Copy]) -> bool:
 
 def _copies(dataset: Dataset, faults_only: bool) -> list[list[Copy]]:
     rows = dataset.rows
-    kinds = dataset.labels[rows] * len(SPLITS) + dataset.sides[rows] if faults_only else rows
-    numbers = dataset.gallery.copies(rows, kinds)
-    _, same, repeats = np.unique(dataset.gallery.fingerprints[rows], return_inverse=True, return_counts=True)
+    kinds = dataset.labels[rows] * len(SPLITS) + dataset.split_ids[rows] if faults_only else rows
+    numbers = dataset.store.copies(rows, kinds)
+    _, same, repeats = np.unique(dataset.store.fingerprints[rows], return_inverse=True, return_counts=True)
     groups: dict[int, list[Copy]] = {}
     for place in np.flatnonzero(np.bincount(numbers)[numbers] > 1):
         row = int(rows[place])
-        label, split = dataset.classes[dataset.labels[row]], SPLITS[dataset.sides[row]]
-        copy = Copy(dataset.gallery.images.names[row], label, split, row, bool(repeats[same[place]] > 1))
+        label, split = dataset.classes[dataset.labels[row]], SPLITS[dataset.split_ids[row]]
+        copy = Copy(dataset.store.images.names[row], label, split, row, bool(repeats[same[place]] > 1))
         groups.setdefault(numbers[place], []).append(copy)
     return list(groups.values())
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from resnetkit.data.duplicates import components
+from resnetkit.data.audit.duplicates import components
 
 SIDE = 16
 BLOCK = 2000  # pictures of a class that are compared with each other

@@ -11,7 +11,7 @@ from PIL import Image, PngImagePlugin
 
 from resnetkit import UserError
 from resnetkit.data import Unreadable, decode
-from resnetkit.data.decoding import decode_with_size, peek_size
+from resnetkit.data.images.decoding import decode_with_size, peek_size
 from tests.data.making import encoded, photo
 
 PICTURE = photo(1)
@@ -227,6 +227,6 @@ def test_a_huge_picture_is_converted_in_strips_to_the_same_pixels(monkeypatch, m
     image.putalpha(photo(2, image.size).convert("L"))
     content = encoded(image.convert(mode), "TIFF" if mode == "CMYK" else "PNG")
     whole = decode(content, 40)
-    monkeypatch.setattr("resnetkit.data.decoding.HUGE_PIXELS", 1000)
-    monkeypatch.setattr("resnetkit.data.tones.STRIP_PIXELS", 2000)
+    monkeypatch.setattr("resnetkit.data.images.decoding.HUGE_PIXELS", 1000)
+    monkeypatch.setattr("resnetkit.data.images.bands.STRIP_PIXELS", 2000)
     assert error_of(decode(content, 40), whole) == 0

@@ -12,17 +12,17 @@ import numpy as np
 from PIL import Image
 from threadpoolctl import threadpool_limits
 
-from resnetkit.data import tiny
-from resnetkit.data.ahead import ahead
-from resnetkit.data.cache import Cache, cut, file_size
-from resnetkit.data.decoding import Unreadable, decode_with_size
-from resnetkit.data.duplicates import LookAlikes
-from resnetkit.data.images import ArrayImages, Images
-from resnetkit.data.pictures import Pictures
-from resnetkit.data.preprocessing import USUAL_DETAIL, Preprocessing
-from resnetkit.data.profiles import in_srgb
+from resnetkit.data.audit.duplicates import LookAlikes
+from resnetkit.data.audit.signatures import signature_type, signatures_of
+from resnetkit.data.images import tiny
+from resnetkit.data.images.collections import ArrayImages, Images
+from resnetkit.data.images.decoding import Unreadable, decode_with_size
+from resnetkit.data.images.preprocessing import USUAL_DETAIL, Preprocessing
+from resnetkit.data.images.profiles import in_srgb
+from resnetkit.data.loading.cache import Cache, cut, file_size
+from resnetkit.data.loading.pictures import Pictures
 from resnetkit.data.sources.listing import Listing
-from resnetkit.data.survey import survey_pixels, survey_type
+from resnetkit.support.prefetch import prefetch
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.threads import thread_quota
 
@@ -31,7 +31,7 @@ SMALL_BLOCK = 64  # small pictures that are surveyed at once, since a call costs
 MEMORY_BYTES = 256 * 2**20  # small pictures stay in memory up to here
 
 
-class Gallery:
+class ImageStore:
     """What is known of each picture of a collection. `causes` says why some are unreadable.
 
     Making one reads them all. With `preprocessing`, that pass also keeps them at its size.
@@ -44,16 +44,16 @@ class Gallery:
         self.small, self.labels, self._progress = small, listing.labels, progress
         self.causes: dict[int, str] = {}
         self._pictures: dict[object, Pictures] = {}
-        self._survey: np.ndarray | None = None
+        self._signatures: np.ndarray | None = None
         if isinstance(images, ArrayImages):
             self.fingerprints = images.stamps()
             self.sizes = np.tile(images.pixels.shape[1:3], (len(images), 1))
             return
-        first = Pass(images, small, preprocessing, progress)
-        self._survey, self.causes = first.survey, first.causes
+        first = DecodingPass(images, small, preprocessing, progress)
+        self._signatures, self.causes = first.signatures, first.causes
         self.fingerprints, self.sizes = (
-            first.survey["fingerprint"].copy(),
-            first.survey["size"].astype(np.int64),
+            first.signatures["fingerprint"].copy(),
+            first.signatures["size"].astype(np.int64),
         )
         if preprocessing:
             self._pictures[preprocessing.geometry] = first.pictures()
@@ -61,24 +61,28 @@ class Gallery:
     @cached_property
     def look_alikes(self) -> LookAlikes:
         with self._progress.task("Looking for copies"):
-            return LookAlikes(self.take_survey(), self.labels, self.images.__getitem__)
+            return LookAlikes(self.signatures(), self.labels, self.images.__getitem__)
 
     def copies(self, rows: np.ndarray, kinds: np.ndarray) -> np.ndarray:
         """See `LookAlikes.copies`."""
         return self.look_alikes.copies(rows, kinds, self._progress)
 
-    def take_survey(self) -> np.ndarray:
+    def signatures(self) -> np.ndarray:
         """A row for each picture. It is large, so it is not kept: a second call reads it again."""
         if isinstance(self.images, ArrayImages):
-            return survey_pixels(self.images.pixels, survey_type(self.small))
-        survey, self._survey = self._survey, None
-        return Pass(self.images, self.small, None, self._progress).survey if survey is None else survey
+            return signatures_of(self.images.pixels, signature_type(self.small))
+        signatures, self._signatures = self._signatures, None
+        return (
+            DecodingPass(self.images, self.small, None, self._progress).signatures
+            if signatures is None
+            else signatures
+        )
 
     def pictures(self, preprocessing: Preprocessing, progress: Progress = SILENT) -> Pictures:
         if isinstance(self.images, ArrayImages) and _is_kept_as_it_is(self.images.pixels, preprocessing):
             return Pictures.of(self.images.pixels)
         if preprocessing.geometry not in self._pictures:
-            again = Pass(self.images, self.small, preprocessing, progress)
+            again = DecodingPass(self.images, self.small, preprocessing, progress)
             for row, cause in again.causes.items():
                 if row not in self.causes:  # it was readable, and splits count on it
                     raise Unreadable(cause, self.images.names[row])
@@ -91,18 +95,18 @@ class Chunk:
     """Neighbouring pictures that share their two cache files."""
 
     rows: range
-    survey: Path
+    signatures: Path
     pictures: Path
 
 
-class Pass:
+class DecodingPass:
     """Goes over a collection, and decodes what the cache lacks. With no preprocessing it writes nothing."""
 
     def __init__(
         self, images: Images, small: bool, preprocessing: Preprocessing | None, progress: Progress
     ) -> None:
         self.images, self.small, self.preprocessing = images, small, preprocessing
-        self.survey = np.zeros(len(images), survey_type(small))
+        self.signatures = np.zeros(len(images), signature_type(small))
         self.causes: dict[int, str] = {}
         self.shape = (*preprocessing.size, 3) if preprocessing else (0,)
         self.picture_bytes = math.prod(self.shape)
@@ -112,7 +116,7 @@ class Pass:
         self.chunks = self._reserve()
         missing = [chunk for chunk in self.chunks if not self._recall(chunk)]
         for chunk, pictures in self._decode(missing, progress):
-            self.cache.write(chunk.survey, self.survey[chunk.rows])
+            self.cache.write(chunk.signatures, self.signatures[chunk.rows])
             self.cache.write(chunk.pictures, pictures)
             if self.memory is not None:
                 self.memory[chunk.rows] = pictures
@@ -121,17 +125,21 @@ class Pass:
         if self.memory is not None:
             return Pictures.of(self.memory)
         assert self.preprocessing
-        return Pictures(Stored(self.images, self.preprocessing, self.chunks), np.arange(len(self.images)))
+        return Pictures(
+            CacheReader(self.images, self.preprocessing, self.chunks), np.arange(len(self.images))
+        )
 
     def _reserve(self) -> list[Chunk]:
         stamps = self.images.stamps()
-        kinds = self.survey.dtype.descr, self.preprocessing and self.preprocessing.geometry
+        kinds = self.signatures.dtype.descr, self.preprocessing and self.preprocessing.geometry
         chunks = [
             Chunk(rows, *(self.cache.path(stamps[rows], kind) for kind in kinds))
             for rows in cut(stamps, SMALL_CHUNK if self.small else PHOTO_CHUNK)
         ]
         if self.preprocessing:
-            sizes = {chunk.survey: file_size(len(chunk.rows), self.survey.itemsize) for chunk in chunks}
+            sizes = {
+                chunk.signatures: file_size(len(chunk.rows), self.signatures.itemsize) for chunk in chunks
+            }
             sizes |= {chunk.pictures: file_size(len(chunk.rows), self.picture_bytes) for chunk in chunks}
             self.cache.reserve(sizes)
         return chunks
@@ -139,9 +147,9 @@ class Pass:
     def _recall(self, chunk: Chunk) -> bool:
         """Take what the cache has of a chunk, and say whether that makes decoding it needless."""
         rows = slice(chunk.rows.start, chunk.rows.stop)
-        if not self.cache.read(chunk.survey, self.survey[rows]):
+        if not self.cache.read(chunk.signatures, self.signatures[rows]):
             return False
-        for row in (rows.start + np.flatnonzero(self.survey["size"][rows, 0] == 0)).tolist():
+        for row in (rows.start + np.flatnonzero(self.signatures["size"][rows, 0] == 0)).tolist():
             self._read(range(row, row + 1))
             if row not in self.causes:  # the failure has passed, as a network drive's may
                 return False
@@ -158,7 +166,7 @@ class Pass:
         with (
             progress.task("Reading pictures", sum(len(chunk.rows) for chunk in chunks), "images") as advance,
             threadpool_limits(1, "blas"),  # or each of our threads would start a team of its own
-            closing(ahead(self._read, blocks, threads)) as readings,
+            closing(prefetch(self._read, blocks, threads)) as readings,
         ):
             for chunk in chunks:
                 parts = []
@@ -174,19 +182,19 @@ class Pass:
     def _read(self, rows: range) -> np.ndarray:
         """Fill in these rows of the survey and their causes, and give the pictures."""
         pictures, by_shape = np.zeros((len(rows), *self.shape), np.uint8), defaultdict(list)
-        contents = self.images.read_ahead(rows, tiny.MAX_BYTES) if self.small else {}
+        contents = self.images.read_together(rows, tiny.MAX_BYTES) if self.small else {}
         for row, picture in zip(rows, pictures, strict=True):
             try:
                 pixels, size = self._load(row, picture, contents.get(row))
             except Unreadable as error:
-                self.survey[row], self.causes[row] = 0, error.cause
+                self.signatures[row], self.causes[row] = 0, error.cause
             else:
                 self.causes.pop(row, None)
                 by_shape[pixels.shape].append((row, size, pixels))
         for alike in by_shape.values():
             places, sizes, stack = map(np.array, zip(*alike, strict=True))
-            self.survey[places] = survey_pixels(stack, self.survey.dtype)
-            self.survey["size"][places] = sizes
+            self.signatures[places] = signatures_of(stack, self.signatures.dtype)
+            self.signatures["size"][places] = sizes
         return pictures
 
     def _load(
@@ -210,7 +218,7 @@ class Pass:
         return pixels, size
 
 
-class Stored:
+class CacheReader:
     """Reads pictures from the cache, or from their source where it has no sound copy of them."""
 
     def __init__(self, images: Images, preprocessing: Preprocessing, chunks: list[Chunk]) -> None:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from resnetkit import UserError
 from resnetkit.data import Preprocessing
-from resnetkit.data.preprocessing import suggest
+from resnetkit.data.images.preprocessing import suggest
 from tests.data.making import photo
 
 

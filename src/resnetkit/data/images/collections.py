@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from resnetkit.data.decoding import Ranged
-from resnetkit.data.ranges import Range
+from resnetkit.data.images.decoding import Ranged
+from resnetkit.data.images.ranges import Range
 
 if sys.platform == "win32":
     from resnetkit.support import windows
@@ -62,7 +62,7 @@ class Images(ABC):
     def stamps(self) -> np.ndarray:
         """A uint64 for each picture that changes whenever the picture does: its key in the cache."""
 
-    def read_ahead(self, indices: range, length: int) -> dict[int, bytes]:
+    def read_together(self, indices: range, length: int) -> dict[int, bytes]:
         """The contents of those of these pictures that are files of less than `length` bytes."""
         return {}
 
@@ -83,8 +83,8 @@ class RangedImages(Images):
     def stamps(self) -> np.ndarray:
         return self.images.stamps() ^ np.uint64(hashed(*map(float, self.value_range)))
 
-    def read_ahead(self, indices: range, length: int) -> dict[int, bytes]:
-        return self.images.read_ahead(indices, length)
+    def read_together(self, indices: range, length: int) -> dict[int, bytes]:
+        return self.images.read_together(indices, length)
 
 
 class FileImages(Images):
@@ -97,7 +97,7 @@ class FileImages(Images):
     def stamps(self) -> np.ndarray:
         return np.fromiter(map(file_stamp, self.paths), np.uint64, len(self))
 
-    def read_ahead(self, indices: range, length: int) -> dict[int, bytes]:
+    def read_together(self, indices: range, length: int) -> dict[int, bytes]:
         """Has the system read the files together. Waiting for a tiny one takes longer than decoding it."""
         files = {}
         try:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 
-def ahead[Item, Result](
+def prefetch[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Generator[Result]:
     """`map(work, items)`, with two results a thread under way at most. With no threads, `map` itself."""

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from resnetkit.data.decoding import SIGNATURE
+from resnetkit.data.images.decoding import SIGNATURE
 from resnetkit.support.errors import UserError
 
 SUFFIXES = (

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from resnetkit.data.preprocessing import Preprocessing
-from resnetkit.data.transfer import send
+from resnetkit.data.images.preprocessing import Preprocessing
+from resnetkit.data.loading.transfer import send
 from resnetkit.support.errors import UserError, unknown
 
 DRAWS = 10  # uniform numbers for each picture

@@ -11,8 +11,8 @@ from huggingface_hub import constants
 
 from resnetkit import UserError
 from resnetkit.data import open_dataset
-from resnetkit.data.hub import HubError, Repository
 from resnetkit.data.sources import repositories
+from resnetkit.data.sources.hub import HubError, Repository
 from tests.data.hub_server import STALE_TOKEN, Hub
 from tests.data.making import Notes, encoded, parquet_bytes, photo, pixels_of
 
@@ -73,7 +73,7 @@ def hub(tmp_path, monkeypatch):
     settings |= {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_ASSETS_CACHE": str(tmp_path / "assets")}
     settings["HF_HUB_DISABLE_SYMLINKS"] = os.name == "nt"  # Wine only pretends to make them
     settings["HF_HUB_ETAG_TIMEOUT"] = constants.DEFAULT_ETAG_TIMEOUT  # whatever the environment says
-    monkeypatch.setattr("resnetkit.data.hub.TIMEOUT", constants.DEFAULT_ETAG_TIMEOUT)
+    monkeypatch.setattr("resnetkit.data.sources.hub.TIMEOUT", constants.DEFAULT_ETAG_TIMEOUT)
     for name, value in (settings | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": True}).items():
         monkeypatch.setattr(constants, name, value)
     monkeypatch.setattr(
@@ -118,7 +118,7 @@ def test_one_mishap_at_any_request_is_survived(hub, name, mishap, request_number
 
 @BOTH_WAYS
 def test_an_answer_that_takes_too_long_is_asked_for_again(hub, name, monkeypatch, waits):
-    monkeypatch.setattr("resnetkit.data.hub.TIMEOUT", 0.3)
+    monkeypatch.setattr("resnetkit.data.sources.hub.TIMEOUT", 0.3)
     publish(hub, *PUBLISHED["cifar10"])
     hub.mishaps = {0: 5.0}
     assert_whole(open_dataset(name))

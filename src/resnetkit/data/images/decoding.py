@@ -14,11 +14,11 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
-from resnetkit.data import scientific
-from resnetkit.data.profiles import PROFILE, in_srgb
-from resnetkit.data.ranges import Range
-from resnetkit.data.scientific import TIFF_SIGNATURE, Raster, Unsupported
-from resnetkit.data.tones import DEEP_MODES, Bands, as_stack, require_pixels, strips, to_rgb
+from resnetkit.data.images import scientific
+from resnetkit.data.images.bands import DEEP_MODES, Bands, as_stack, require_pixels, strips, to_rgb
+from resnetkit.data.images.profiles import PROFILE, in_srgb
+from resnetkit.data.images.ranges import Range
+from resnetkit.data.images.scientific import TIFF_SIGNATURE, Raster, Unsupported
 from resnetkit.support.errors import UserError, import_extra
 
 MAX_PIXELS = 250_000_000

@@ -11,8 +11,8 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from resnetkit.data.profiles import PROFILE
-from resnetkit.data.tones import Bands
+from resnetkit.data.images.bands import Bands
+from resnetkit.data.images.profiles import PROFILE
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
 from resnetkit.data import Unreadable, decode
-from resnetkit.data.tiny import tiny_pixels
+from resnetkit.data.images.tiny import tiny_pixels
 from tests.data.making import encoded, photo
 
 PLAIN = [("PNG", {}), ("PNG", {"dpi": (72, 72)}), *(("JPEG", {"subsampling": n}) for n in range(3))]

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from resnetkit.data.ahead import ahead
-from resnetkit.data.augmentation import DRAWS, Augmentation
-from resnetkit.data.order import Order
-from resnetkit.data.pictures import Pictures
-from resnetkit.data.preprocessing import Preprocessing
-from resnetkit.data.transfer import send
+from resnetkit.data.images.preprocessing import Preprocessing
+from resnetkit.data.loading.augmentation import DRAWS, Augmentation
+from resnetkit.data.loading.order import Order
+from resnetkit.data.loading.pictures import Pictures
+from resnetkit.data.loading.transfer import send
+from resnetkit.support.prefetch import prefetch
 from resnetkit.support.threads import thread_quota
 
 MAX_READERS = 8
@@ -45,7 +45,7 @@ class Batches:
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         steps = range(start, len(self))
-        readings = ahead(lambda step: self._read(epoch, step), steps, _readers(self.pictures))
+        readings = prefetch(lambda step: self._read(epoch, step), steps, _readers(self.pictures))
         for step, pictures in zip(steps, readings, strict=True):
             yield self._finish(epoch, step, pictures)
 
@@ -81,7 +81,7 @@ def in_order(
     """Every picture once, normalised and otherwise unchanged."""
     pictures = _as_pictures(pictures)
     parts = (slice(start, start + batch_size) for start in range(0, len(pictures), batch_size))
-    for batch in ahead(pictures.__getitem__, parts, _readers(pictures)):
+    for batch in prefetch(pictures.__getitem__, parts, _readers(pictures)):
         yield preprocessing.normalise(send(batch, torch.device(device)))
 
 

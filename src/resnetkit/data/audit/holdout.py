@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from resnetkit.data.duplicates import components
-from resnetkit.data.images import hashed
+from resnetkit.data.audit.duplicates import components
+from resnetkit.data.images.collections import hashed
 
 
-def lots(
+def group_keys(
     fingerprints: np.ndarray, seniority: np.ndarray, alike: Sequence[np.ndarray], groups: Sequence[str]
 ) -> np.ndarray:
     """A uint64 for each picture, shared by those that must stay together: look-alikes, and a group.
@@ -28,7 +28,7 @@ def lots(
 
 
 def hold_out(
-    lots: np.ndarray, labels: np.ndarray, fraction: float, at_most: int | None = None, assured: int = 1
+    keys: np.ndarray, labels: np.ndarray, fraction: float, at_most: int | None = None, assured: int = 1
 ) -> np.ndarray:
     """A mask of the pictures whose lot is among the lowest `fraction` of all possible lots.
 
@@ -36,7 +36,7 @@ def hold_out(
     most of its pictures; and one that has two or more lots gives at least one, or as many as bring it to
     its share, up to `assured` pictures.
     """
-    values, unit, sizes = np.unique(lots, return_inverse=True, return_counts=True)
+    values, unit, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     pairs, shares = np.unique(labels * len(values) + unit, return_counts=True)
     starts = np.flatnonzero(np.diff(pairs // len(values))) + 1
     members = np.split(pairs % len(values), starts)

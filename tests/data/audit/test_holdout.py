@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from resnetkit.data import open_dataset
-from resnetkit.data.holdout import hold_out
+from resnetkit.data.audit.holdout import hold_out
 from tests.data.making import Notes, by_name, class_folders, photo, write_photos
 
 

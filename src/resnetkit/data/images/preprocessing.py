@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from PIL import Image
 
-from resnetkit.data.decoding import decode
-from resnetkit.data.ranges import ORDINARY, Range
+from resnetkit.data.images.decoding import decode
+from resnetkit.data.images.ranges import ORDINARY, Range
 from resnetkit.support.errors import UserError, unknown
 
 if TYPE_CHECKING:
@@ -141,7 +141,7 @@ class Preprocessing:
         """uint8 NHWC to float32 NCHW, laid out channels-last."""
         import torch
 
-        from resnetkit.data.transfer import send
+        from resnetkit.data.loading.transfer import send
 
         if isinstance(pictures, np.ndarray):
             pictures = torch.from_numpy(np.require(pictures, requirements=["C", "W"]))

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.sparse import coo_array, csgraph
 
-from resnetkit.data import comparing, decode, duplicates, open_dataset
-from resnetkit.data.comparing import are_copies
+from resnetkit.data import decode, open_dataset
+from resnetkit.data.audit import comparing, duplicates
+from resnetkit.data.audit.comparing import are_copies
 from tests.data.making import arrows, class_folders, encoded, photo
 
 
@@ -106,7 +107,7 @@ def test_a_faint_mark_tells_look_alikes_apart_and_their_copies_are_still_found()
     cells = [cell(n, (10 + 90 * (n % 3), 20 + 20 * n)) for n in range(12)]
     again = [encoded(cells[3], "JPEG", quality=60), encoded(cells[8].resize((190, 190)), "JPEG")]
     dataset = open_dataset((cells + again, [0] * 14))
-    assert len(set(dataset.gallery.look_alikes.groups)) == 1
+    assert len(set(dataset.store.look_alikes.groups)) == 1
     found = sorted([copy.index for copy in group] for group in dataset.findings().duplicates)
     assert found == [[3, 12], [8, 13]]
 

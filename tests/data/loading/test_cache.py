@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from resnetkit import UserError
-from resnetkit.data import Preprocessing, cache, gallery, open_dataset
+from resnetkit.data import Preprocessing, open_dataset
+from resnetkit.data.loading import cache, store
 from tests.data.making import class_folders, encoded, photo, pixels_of, write_photos
 
 SIZE = Preprocessing((48, 64))
@@ -15,16 +16,16 @@ SIZE = Preprocessing((48, 64))
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(gallery, "PHOTO_CHUNK", 4)
+    monkeypatch.setattr(store, "PHOTO_CHUNK", 4)
     return class_folders(tmp_path / "photos", {"a": 20, "b": 20})
 
 
 @pytest.fixture
 def decoded(monkeypatch):
     """The files that have been decoded for a survey."""
-    files, decode = [], gallery.decode_with_size
+    files, decode = [], store.decode_with_size
     monkeypatch.setattr(
-        gallery, "decode_with_size", lambda file, size: files.append(file) or decode(file, size)
+        store, "decode_with_size", lambda file, size: files.append(file) or decode(file, size)
     )
     return files
 

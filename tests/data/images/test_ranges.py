@@ -13,7 +13,7 @@ from PIL import Image
 
 import resnetkit as rk
 from resnetkit.data import Preprocessing, decode, open_dataset
-from resnetkit.data.ranges import common_range
+from resnetkit.data.images.ranges import common_range
 from tests.data.making import Notes, encoded, photo, pixels_of
 
 RAMP = np.linspace(0, 1, 24 * 32).reshape(24, 32)

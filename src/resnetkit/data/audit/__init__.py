@@ -1,0 +1,1 @@
+"""Copies, conflicts and leaks, and a hold-out that keeps copies together."""

@@ -1,0 +1,1 @@
+"""From decoded pictures to batches: the cache, the order and augmentation."""
