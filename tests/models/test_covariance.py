@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.linalg import sqrtm
 
-from resnetkit.models.covariance import covariance_root
+from resnetkit.models.heads import covariance_root
 
 
 @pytest.mark.parametrize("channels", [1, 4, 5])

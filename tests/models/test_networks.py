@@ -9,8 +9,8 @@ from torch import nn
 from torch.testing import assert_close
 
 from resnetkit import ResidualBlock, ResNet
-from resnetkit.models import architecture, assemble, build
-from resnetkit.models.blocks import StochasticDepth
+from resnetkit.models import adapt_channels, architecture, assemble, build
+from resnetkit.models.ablation import StochasticDepth
 
 NARROW = {"widths": (16, 16, 32, 32), "layers": (1, 1, 1, 1), "stem_width": 8, "num_classes": 5}
 SMALL_VARIANTS = {
@@ -127,3 +127,22 @@ def test_the_quick_network_takes_any_small_image(height, width, classes):
     network = build(architecture("resnet-quick", num_classes=classes))
     assert network(torch.randn(2, 3, height, width)).shape == (2, classes)
     assert not network.whiten.weight.requires_grad
+
+
+@given(st.sampled_from([1, 3, 5]), st.integers(1, 16), st.sampled_from(["small", "deep"]))
+def test_adapted_weights_see_a_grey_picture_as_before_and_use_every_channel(before, channels, stem):
+    old = build(architecture("resnet8", in_channels=before, stem=stem)).eval()
+    new = assemble(architecture("resnet8", in_channels=channels, stem=stem)).eval()
+    new.load_state_dict(adapt_channels(old.state_dict(), channels))
+    grey = torch.randn(2, 1, 8, 8)
+    assert_close(new(grey.expand(-1, channels, -1, -1)), old(grey.expand(-1, before, -1, -1)))
+    assert next(new.parameters()).abs().sum((0, 2, 3)).all()
+    assert channels != before or torch.equal(next(new.parameters()), next(old.parameters()))
+
+
+@pytest.mark.parametrize("channels", [1, 6])
+def test_adapted_weights_are_timms_where_the_colours_divide_evenly(channels):
+    from timm.models import adapt_input_conv
+
+    filters = torch.randn(8, 3, 7, 7)
+    assert_close(adapt_channels({"conv": filters}, channels)["conv"], adapt_input_conv(channels, filters))

@@ -37,6 +37,7 @@ def create(
 ) -> Network:
     """The network called `name`, an ordinary module, with options such as `num_classes=5` or `stem="small"`.
 
-    A pretrained one comes in evaluation mode, with a new head if `num_classes` is not its own.
+    A pretrained one comes in evaluation mode, with a new head if `num_classes` is not its own, and with its
+    first layer adapted if `in_channels` is not.
     """
     return loading.create(name, pretrained, progress or ConsoleProgress(), **options)

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.scoring import device_of, evaluating
-from resnetkit.models import Network, ResNet
-from resnetkit.models.covariance import covariance_root
+from resnetkit.models import ExtendedResNet, Network
+from resnetkit.models.heads import covariance_root
 from resnetkit.support.errors import UserError, unknown
 
 FINER = 4  # points of a map for each cell of the network's last one, each way
@@ -65,7 +65,7 @@ def _from_head(network: Network, images: Tensor, classes: Tensor) -> Tensor:
     """The last map, weighted for the class. With a linear head the weights are `fc.weight`."""
     with torch.no_grad():
         stages = network.stages(images)
-    if isinstance(network, ResNet) and network.covariance is not None:
+    if isinstance(network, ExtendedResNet) and network.covariance is not None:
         return _from_covariance(network, network.covariance.reduce(stages[-2]), stages[-1], classes)
     features = stages[-1].requires_grad_()
     return _weighted(features, _evidence(network.fc(network.pool(features)), classes))

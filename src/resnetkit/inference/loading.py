@@ -13,7 +13,7 @@ from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.model_file import FILE_NAME
 from resnetkit.inference.pretrained import from_hub
 from resnetkit.inference.weights import fit, network_with
-from resnetkit.models import Architecture, Network, architecture, build
+from resnetkit.models import Architecture, Network, adapt_channels, architecture, build
 from resnetkit.support.errors import UserError, no_model
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.shell import quoted
@@ -70,7 +70,7 @@ def create(name: str, pretrained: bool = False, progress: Progress = SILENT, **o
     """The network called `name`, with any field of its `Architecture` changed by `options`.
 
     A pretrained one (`hf:OWNER/NAME` always is) comes in evaluation mode. It gets a new head if `num_classes`
-    differs from its own, and the sum of its colour filters if `in_channels` is 1.
+    differs from its own, and an adapted first layer if `in_channels` does.
     """
     if not pretrained and not name.startswith("hf:"):
         return build(architecture(name, **options))
@@ -85,10 +85,7 @@ def create(name: str, pretrained: bool = False, progress: Progress = SILENT, **o
     tensors = dict(published.network.state_dict())
     if "num_classes" in changed:
         tensors |= nn.Linear(tensors["fc.weight"].shape[1], wanted.num_classes).state_dict(prefix="fc.")
-    if wanted.in_channels == 1:
-        first = next(iter(tensors))
-        tensors[first] = tensors[first].sum(1, keepdim=True)
-    return network_with(wanted, tensors, name)
+    return network_with(wanted, adapt_channels(tensors, wanted.in_channels), name)
 
 
 def _is_run(path: Path) -> bool:

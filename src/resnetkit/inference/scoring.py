@@ -17,7 +17,7 @@ from resnetkit.data import Preprocessing
 from resnetkit.gpu.switches import exactly
 from resnetkit.inference.confidence import describe
 from resnetkit.inference.views import Views
-from resnetkit.models import Network
+from resnetkit.models import Network, has_known_forward
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress, importing
 
@@ -88,8 +88,7 @@ class Scorer(nn.Module):
         self.network = network
         self.preprocessing = preprocessing
         self.views = views
-        # A subclass with a forward of its own may be more than its stages.
-        self.ours = isinstance(network, Network) and type(network).forward is Network.forward
+        self.ours = has_known_forward(network)
         self.body = _Parts(network) if isinstance(network, Network) and self.ours else network
         self.may_accelerate = True
         self.pixels_so_far = 0

@@ -5,10 +5,10 @@ and the shortcut carries both the signal and the gradient past it.
 """
 
 from collections.abc import Callable
-from typing import Any
 
-import torch
 from torch import Tensor, nn
+
+from resnetkit.models.ablation import Ablatable
 
 Norm = Callable[[int], nn.Module]
 
@@ -18,55 +18,19 @@ def conv(in_channels: int, out_channels: int, size: int, stride: int = 1, groups
     return nn.Conv2d(in_channels, out_channels, size, stride, padding=size // 2, groups=groups, bias=False)
 
 
-class Block(nn.Module):
-    """What all blocks share: `leave(branch(x) + shortcut(x))`, where `x = enter(input)`."""
+class Block(Ablatable):
+    """What all blocks share. A block is `ablated` only if an experiment has turned off one of its paths."""
 
     expansion = 1  # the block puts out `expansion * out_channels` channels
-    plain = False  # no shortcut: the block is its branch
-    deleted = False  # no branch: the block is its shortcut
+    downsample: nn.Module | None
 
     def __init__(self) -> None:
         super().__init__()
         self.relu = nn.ReLU()
-        self.downsample: nn.Module | None
-        self.drop: nn.Module | None = None  # stochastic depth
-
-    def branch(self, x: Tensor) -> Tensor:
-        """The learned correction, F(x)."""
-        raise NotImplementedError
 
     def shortcut(self, x: Tensor) -> Tensor:
         """The input itself, reshaped by `downsample` if the branch changes its shape."""
         return x if self.downsample is None else self.downsample(x)
-
-    def enter(self, x: Tensor) -> Tensor:
-        """What happens before the two paths part."""
-        return x
-
-    def leave(self, x: Tensor) -> Tensor:
-        """What happens after they join."""
-        return self.relu(x)
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.enter(x)
-        if self.deleted:
-            return self.leave(self.shortcut(x))
-        out = self.branch(x)
-        if self.plain:
-            return self.leave(out)
-        if self.drop is not None:
-            out = self.drop(out)
-        return self.leave(out + self.shortcut(x))
-
-    # A deleted block says so in the state dict. Any other has torchvision's keys and no more.
-    def _save_to_state_dict(self, destination: dict[str, Tensor], prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        if self.deleted:
-            destination[f"{prefix}deleted"] = torch.tensor(1)
-
-    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        self.deleted = bool(state_dict.pop(f"{prefix}deleted", self.deleted))
-        super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
 class ResidualBlock(Block):
@@ -91,6 +55,11 @@ class ResidualBlock(Block):
     def branch(self, x: Tensor) -> Tensor:
         x = self.relu(self.bn1(self.conv1(x)))
         return self.bn2(self.conv2(x))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.ablated:
+            return self.relu(self.remaining_paths(x))
+        return self.relu(self.branch(x) + self.shortcut(x))
 
 
 class Bottleneck(Block):
@@ -130,6 +99,11 @@ class Bottleneck(Block):
         x = self.relu(self.bn2(self.conv2(x)))
         return self.bn3(self.conv3(x))
 
+    def forward(self, x: Tensor) -> Tensor:
+        if self.ablated:
+            return self.relu(self.remaining_paths(x))
+        return self.relu(self.branch(x) + self.shortcut(x))
+
 
 class PreActBlock(Block):
     """Batch norm and ReLU come before each convolution, so nothing at all sits on the shortcut.
@@ -167,22 +141,14 @@ class PreActBlock(Block):
         x = self.conv2(self.relu(self.bn2(self.conv1(x))))
         return self.conv3(self.relu(self.bn3(x))) if self.expansion > 1 else x
 
-    def leave(self, x: Tensor) -> Tensor:
-        return x
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.enter(x)
+        if self.ablated:
+            return self.remaining_paths(x)
+        return self.branch(x) + self.shortcut(x)
 
 
 class PreActBottleneck(PreActBlock):
     """The pre-activation block in its 1x1, 3x3, 1x1 form, as in ResNet-164 and ResNet-1001."""
 
     expansion = 4
-
-
-class StochasticDepth(nn.Module):
-    """In training, drops a whole branch for a share `rate` of the images, and scales it up for the rest."""
-
-    def __init__(self, rate: float) -> None:
-        super().__init__()
-        self.dropout = nn.Dropout3d(rate)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.dropout(x.unsqueeze(1)).squeeze(1)  # to Dropout3d, each image is now one channel

@@ -6,17 +6,12 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from resnetkit.models.blocks import (
-    Block,
-    Bottleneck,
-    Norm,
-    PreActBlock,
-    PreActBottleneck,
-    ResidualBlock,
-    StochasticDepth,
-)
+from resnetkit.models.ablation import StochasticDepth
+from resnetkit.models.blocks import Block, Bottleneck, Norm, PreActBlock, PreActBottleneck, ResidualBlock
+from resnetkit.models.heads import HEAD_OPTIONS, ExtendedResNet
+from resnetkit.models.network import Network
 from resnetkit.models.quick import QuickNet
-from resnetkit.models.resnet import Network, ResNet
+from resnetkit.models.resnet import ResNet
 from resnetkit.models.variants import Architecture
 
 # Each block, and the fields of an architecture that it takes.
@@ -50,10 +45,10 @@ def assemble(architecture: Architecture) -> Network:
         network = QuickNet(a.layers, a.num_classes, head_scale=a.head_scale, **common)
     else:
         kind, fields = BLOCKS[a.block]
-        fields += ("stem", "stem_width", "head_width", "head_bypass", "concat_pool", "head_covariance")
-        common |= {field: getattr(a, field) for field in fields}
-        shortcut = "A" if a.plain else a.shortcut  # unused in a plain network, so it gets no weights
-        network = ResNet(kind, a.layers, a.num_classes, shortcut=shortcut, **common)
+        head = {field: getattr(a, field) for field in HEAD_OPTIONS if getattr(a, field)}
+        common |= {field: getattr(a, field) for field in (*fields, "stem", "stem_width")} | head
+        common["shortcut"] = "A" if a.plain else a.shortcut  # a plain network needs no weights there
+        network = (ExtendedResNet if head else ResNet)(kind, a.layers, a.num_classes, **common)
     blocks = network.blocks()
     for position, block in enumerate(blocks, start=1):
         block.plain = a.plain

@@ -5,9 +5,10 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from resnetkit.models.blocks import Block, StochasticDepth
+from resnetkit.models.ablation import StochasticDepth
+from resnetkit.models.blocks import Block
 from resnetkit.models.building import outline
-from resnetkit.models.resnet import Network
+from resnetkit.models.network import Network
 from resnetkit.models.variants import Architecture
 from resnetkit.support.errors import UserError
 

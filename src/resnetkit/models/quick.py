@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from resnetkit.models.blocks import Norm, ResidualBlock, conv
-from resnetkit.models.resnet import Network
+from resnetkit.models.network import Network
 
 
 class QuickNet(Network):
@@ -41,6 +41,12 @@ class QuickNet(Network):
             channels = width
         self.head_scale = head_scale
         self.fc = nn.Linear(channels, num_classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.stem(x)
+        for stage in self.layers():
+            x = stage(x)
+        return self.fc(self.pool(x))
 
     def stem(self, x: Tensor) -> Tensor:
         return self.relu(self.whiten(self.pad(x)))

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from resnetkit.inference.scoring import device_of
-from resnetkit.models import Block, Network
-from resnetkit.models.resnet import BypassedStage
+from resnetkit.models import Block, PreActBlock, has_known_forward
+from resnetkit.models.heads import BypassedStage
 from resnetkit.studies.sample import Origin, Subject
 from resnetkit.studies.settings import PathSettings
 from resnetkit.studies.surgery import AnyModel, check_number, checked
@@ -36,7 +36,7 @@ class PathGradients:
     @torch.enable_grad()
     def __init__(self, model: AnyModel, images: Tensor, labels: Tensor) -> None:
         network = deepcopy(checked(model)).eval().requires_grad_(False)
-        if type(network).forward is not Network.forward:
+        if not has_known_forward(network):
             raise UserError(f"{type(network).__name__} has a forward of its own, so its paths are unknown.")
         if isinstance(network.layers()[-1], BypassedStage) or getattr(network, "covariance", None):
             raise UserError(
@@ -88,7 +88,8 @@ class PathGradients:
             shortcut, by_shortcut = torch.zeros_like(branch), lambda _: torch.zeros_like(x)
         self._steps.append((self.blocks, by_branch, by_shortcut))
         self.blocks += 1
-        return self._straight(block.leave, branch + shortcut)
+        total = branch + shortcut
+        return total if isinstance(block, PreActBlock) else self._straight(block.relu, total)
 
 
 def _recorded(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Backward]:

@@ -11,7 +11,7 @@ from resnetkit.inference import Classifier, Evaluation
 from resnetkit.inference.confidence import Verdict
 from resnetkit.inference.evaluation import evaluation_of
 from resnetkit.inference.scoring import device_of, evaluating, last_linear
-from resnetkit.models import ResNet
+from resnetkit.models import ExtendedResNet
 from resnetkit.training.finetune.features import Vectors, features
 from resnetkit.training.finetune.ridge import fit_ridge
 from resnetkit.training.job import Job
@@ -63,7 +63,7 @@ def fit_head(job: Job, classifier: Classifier, head: nn.Linear) -> Evaluation:
 def fit_axes(job: Job, classifier: Classifier) -> None:
     """Have the covariance pool keep the principal axes of these pictures' features, half whitened."""
     network, (height, width) = classifier.network, classifier.preprocessing.size
-    if not isinstance(network, ResNet) or network.covariance is None:
+    if not isinstance(network, ExtendedResNet) or network.covariance is None:
         return
     reduce, sample = network.covariance.reduce, job.dataset.train.sample(AXES_FROM // (height * width) + 1)
 
@@ -81,7 +81,7 @@ def fit_axes(job: Job, classifier: Classifier) -> None:
     reduce.bias.zero_()[: len(rows)] = bias.to(job.device)  # type: ignore[union-attr]
 
 
-def _points(classifier: Classifier, network: ResNet, sample: Split) -> Tensor:
+def _points(classifier: Classifier, network: ExtendedResNet, sample: Split) -> Tensor:
     """(N * H * W, C): every place of the map that enters the last stage."""
     early = nn.Sequential(*network.layers()[:-1])
     pictures, maps = torch.tensor(sample.pictures(classifier.preprocessing)[:]), []
