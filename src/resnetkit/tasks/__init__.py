@@ -1,0 +1,5 @@
+"""What a network's outputs mean: one class, several labels, or numbers."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
