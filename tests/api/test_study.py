@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import resnetkit as rk
 from resnetkit.cli.app import app
 from resnetkit.inference.importing.checkpoints import read_checkpoint
-from resnetkit.reports.studies.depth import story
+from resnetkit.reports.studies.depth import report
 from resnetkit.studies.sample import Sample
 from resnetkit.support.progress import SILENT
 from resnetkit.training.optimisation import Optimisation
@@ -158,7 +158,7 @@ def test_only_identity_takes_pictures_of_other_classes(depth, data, tmp_path):
 def test_the_depth_findings_give_the_means_over_the_seeds(depth):
     errors = {"plain8": (0.1, 0.2), "plain14": (0.5, 0.6), "resnet8": (0.02, 0.04), "resnet14": (0.0, 0.02)}
     runs = [replace(one, training_error=errors[one.name][one.seed]) for one in depth.result.runs]
-    plain, residual, _ = story(replace(depth.result, runs=runs)).findings
+    plain, residual, _ = report(replace(depth.result, runs=runs)).findings
     assert "15.0% at 8 layers and 55.0% at 14" in plain.text
     assert "3.0% at 8 layers and 1.0% at 14" in residual.text
 
@@ -167,7 +167,7 @@ def test_a_result_against_the_claim_is_called_so(depth):
     def verdict(**errors):
         by_seed = {name: np.broadcast_to(error, 2).tolist() for name, error in errors.items()}
         runs = [replace(one, training_error=by_seed[one.name][one.seed]) for one in depth.result.runs]
-        return story(replace(depth.result, runs=runs)).verdict
+        return report(replace(depth.result, runs=runs)).verdict
 
     assert verdict(plain8=0.1, plain14=0.3, resnet8=0.1, resnet14=0.05) == "supported"
     assert verdict(plain8=0.1, plain14=0.3, resnet8=0.1, resnet14=0.2) == "partly supported"
@@ -219,7 +219,7 @@ def test_a_batch_that_would_not_fit_in_memory_is_refused(name, depth, data, tmp_
 
 def test_a_network_that_overflows_is_named(data, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "resnetkit.studies.family.optimisation_for", lambda _: Optimisation(epochs=3, batch_size=48, lr=1e30)
+        "resnetkit.studies.zoo.optimisation_for", lambda _: Optimisation(epochs=3, batch_size=48, lr=1e30)
     )
     with pytest.raises(rk.UserError, match="plain8 cannot be trained: its numbers overflow"):
         rk.study("depth", data, tmp_path, **SMALL)

@@ -9,9 +9,10 @@ from scipy.stats import kendalltau
 from torch.nn import functional as F
 
 import resnetkit as rk
-from resnetkit.studies.family import member, seeded_network
+from resnetkit.data import open_dataset
 from resnetkit.studies.gradients import fate
 from resnetkit.studies.lesion import kendall_tau
+from resnetkit.studies.zoo import Twin, seeded_network
 from tests.studies.networks import KINDS, batch, network
 
 IMAGES, LABELS = batch()
@@ -96,9 +97,10 @@ def test_kendalls_tau_is_scipys(order):
 
 
 def test_twins_start_from_the_same_weights_and_leave_the_callers_random_state():
-    before = torch.get_rng_state()
+    before, ten_classes = torch.get_rng_state(), open_dataset("digits")
     plain, residual, other = (
-        seeded_network(member(20, p, 10), s) for p, s in ((True, 1), (False, 1), (False, 2))
+        seeded_network(Twin(20, p, s).architecture(ten_classes), s)
+        for p, s in ((True, 1), (False, 1), (False, 2))
     )
     torch.testing.assert_close(plain.state_dict(), residual.state_dict(), rtol=0, atol=0)
     assert not torch.equal(other.conv1.weight, residual.conv1.weight)

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -13,9 +14,14 @@ from resnetkit.data import DataOptions, open_dataset
 from resnetkit.gpu.switches import exactly
 from resnetkit.inference import Classifier
 from resnetkit.reports.studies import depth, gradients, identity, lesion, paths
-from resnetkit.reports.studies.story import Finding, Story, Verdict, study_page
+from resnetkit.reports.studies.page import Finding, StudyReport, Verdict, study_page
 from resnetkit.studies import settings as kinds
-from resnetkit.studies.lab import Lab
+from resnetkit.studies.depth import study_depth
+from resnetkit.studies.gradients import study_gradients
+from resnetkit.studies.identity import study_identity
+from resnetkit.studies.lesion import study_lesion
+from resnetkit.studies.paths import study_paths
+from resnetkit.studies.trained import models_to_study
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError, unknown
 from resnetkit.support.files import refuse_inside, write_text
@@ -27,13 +33,13 @@ from resnetkit.training.devices import choose_device
 
 FORMAT = 1
 
-# Each study's settings, the models that it takes, and what makes a story of its result.
-STUDIES: dict[str, tuple[type, tuple[str, ...], Any]] = {
-    "depth": (kinds.DepthSettings, (), depth.story),
-    "gradients": (kinds.GradientSettings, (), gradients.story),
-    "identity": (kinds.IdentitySettings, ("model", "plain"), identity.story),
-    "lesion": (kinds.LesionSettings, ("model", "plain"), lesion.story),
-    "paths": (kinds.PathSettings, ("model",), paths.story),
+# Each study's settings, the models that it takes, what measures, and what makes a report of the result.
+STUDIES: dict[str, tuple[type, tuple[str, ...], Callable[..., Any], Callable[[Any], StudyReport]]] = {
+    "depth": (kinds.DepthSettings, (), study_depth, depth.report),
+    "gradients": (kinds.GradientSettings, (), study_gradients, gradients.report),
+    "identity": (kinds.IdentitySettings, ("model", "plain"), study_identity, identity.report),
+    "lesion": (kinds.LesionSettings, ("model", "plain"), study_lesion, lesion.report),
+    "paths": (kinds.PathSettings, ("model",), study_paths, paths.report),
 }
 
 
@@ -78,18 +84,24 @@ def study(
     given = {role: load(model, device=str(place), progress=progress) for role, model in models.items()}
     preprocessing = next((classifier.preprocessing for classifier in given.values()), None)  # for its range
     dataset = open_dataset(data, preprocessing, progress, look_only=True, options=data_options)
-    lab = Lab(dataset, folder, place, given, progress)
 
+    _, roles, measure, make_report = STUDIES[name]
     with exactly(place):
-        result = lab.measure(name, settings)
-    story: Story = STUDIES[name][2](result)
+        if roles:
+            trained = models_to_study(given, roles, dataset, settings.epochs, folder, place, progress)
+            result = measure(**trained, settings=settings, progress=progress)
+        elif name == "depth":
+            result = measure(dataset, settings, folder, place, progress)
+        else:
+            result = measure(dataset, settings, place, progress)
+    report = make_report(result)
     page, seconds = folder / f"{name}.html", round(time.monotonic() - started, 1)
-    done = Study(name, story.claim, story.verdict, list(story.findings), page, seconds, settings, result)
+    done = Study(name, report.claim, report.verdict, list(report.findings), page, seconds, settings, result)
     write_text(page.with_suffix(".json"), to_json(done))
     with progress.task("Drawing the page"):
-        for key, chart in story.charts.items():
+        for key, chart in report.charts.items():
             write_text(folder / "figures" / f"{name}-{key}.svg", chart.svg)
-        write_text(page, study_page(story, name))
+        write_text(page, study_page(report, name, settings, result))
     return done
 
 
@@ -97,7 +109,7 @@ def _understood(name: str, options: dict[str, Any]) -> tuple[Any, dict[str, Mode
     """The study's settings and the models that were given. An option that would do nothing is refused."""
     if name not in STUDIES:
         raise unknown("study", name, STUDIES)
-    kind, roles, _ = STUDIES[name]
+    kind, roles, *_ = STUDIES[name]
     options = {key: value for key, value in options.items() if value is not None}
     valid = [*roles, *(field.name for field in fields(kind))]
     if stranger := next((key for key in options if key not in valid), None):

@@ -9,10 +9,10 @@ import torch
 
 from resnetkit.data import Dataset
 from resnetkit.models import assemble
-from resnetkit.studies.family import member, seeded_network
-from resnetkit.studies.sample import Origin, sample, shrunk
+from resnetkit.studies.sample import SampleInfo, sample, shrunk
 from resnetkit.studies.settings import GradientSettings
 from resnetkit.studies.statistics import layer_statistics
+from resnetkit.studies.zoo import Twin, seeded_network, twins
 from resnetkit.support.progress import Progress
 
 ALIVE = (1e-4, 1e4)  # norms that some ordinary learning rate can work with
@@ -20,7 +20,7 @@ Fate = Literal["alive", "vanishes", "explodes", "underflow", "overflow"]
 
 
 @dataclass(frozen=True)
-class Probe:
+class GradientNorms:
     """One network's gradient norms, from its first convolution to its last."""
 
     depth: int
@@ -35,9 +35,9 @@ class Probe:
 
 @dataclass(frozen=True)
 class GradientResult:
-    origin: Origin
+    origin: SampleInfo
     alive: tuple[float, float]
-    probes: list[Probe]
+    probes: list[GradientNorms]
 
 
 def fate(norms: list[float]) -> Fate:
@@ -55,19 +55,19 @@ def study_gradients(
     """One batch through each network in training mode, in float32 as training would be."""
     dataset = dataset.for_training(progress, keep_all=True)
     batch = sample(dataset.train, settings.images, shrunk(dataset, settings.size), progress)
-    batch.check_room(assemble(member(settings.depths[-1], False, len(dataset.classes))).to(device))
+    batch.check_room(assemble(Twin(settings.depths[-1], False, 0).architecture(dataset)).to(device))
     images, labels = batch.tensors(device)
-    cases = list(
-        product((False, True), ("default", "he"), settings.all_seeds, settings.depths, (True, False))
-    )
-    probes = []
-    with progress.task("Measuring gradients", sum(case[3] for case in cases)) as advance:
-        for batch_norm, init, seed, depth, plain in cases:
-            design = member(depth, plain, len(dataset.classes), batch_norm=batch_norm, init=init)
-            advance(0, design.name)
-            layers = layer_statistics(seeded_network(design, seed).to(device), images, labels)
+    cases, probes = list(product((False, True), ("default", "he"), twins(settings))), []
+    with progress.task("Measuring gradients", sum(twin.depth for *_, twin in cases)) as advance:
+        for batch_norm, init, twin in cases:
+            depth, plain, seed = twin
+            advance(0, twin.name)
+            network = seeded_network(twin.architecture(dataset, batch_norm=batch_norm, init=init), seed)
+            layers = layer_statistics(network.to(device), images, labels)
             weights = [layer.weight_gradient or 0.0 for layer in layers]
             outputs = [layer.output_gradient or 0.0 for layer in layers]
-            probes.append(Probe(depth, plain, batch_norm, init, seed, fate(weights), weights, outputs))
+            probes.append(
+                GradientNorms(depth, plain, batch_norm, init, seed, fate(weights), weights, outputs)
+            )
             advance(depth)
     return GradientResult(batch.origin, ALIVE, probes)

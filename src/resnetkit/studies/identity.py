@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import torch
 
 from resnetkit.inference.scoring import device_of
-from resnetkit.studies.family import seeded_network
-from resnetkit.studies.sample import Origin, Sample, Subject
+from resnetkit.studies.sample import Sample, SampleInfo
 from resnetkit.studies.settings import IdentitySettings
 from resnetkit.studies.statistics import BlockStatistics, block_statistics, layer_statistics
 from resnetkit.studies.surgery import insert_blocks
+from resnetkit.studies.trained import TrainedModel
+from resnetkit.studies.zoo import seeded_network
 from resnetkit.support.progress import Progress
 from resnetkit.training.norms import refit_norms
 from resnetkit.training.world import World
@@ -39,7 +40,7 @@ class Deepening:
 @dataclass(frozen=True)
 class IdentityResult:
     name: str
-    origin: Origin
+    origin: SampleInfo
     blocks: list[BlockStatistics]
     untrained: list[BlockStatistics]  # of the same design with random weights; empty if that is unknown
     responses: list[Responses]
@@ -47,24 +48,24 @@ class IdentityResult:
 
 
 def study_identity(
-    subject: Subject, plain: Subject | None, settings: IdentitySettings, progress: Progress
+    model: TrainedModel, settings: IdentitySettings, progress: Progress, plain: TrainedModel | None = None
 ) -> IdentityResult:
-    count = settings.images or subject.affordable(MULTIPLY_ADDS, 8, 500)
-    batch = subject.sample(count, progress, labelled=False)
-    batch.check_room(subject.network, share=BLOCKS_IN_MEMORY / len(subject.network.blocks()))
-    images, _ = batch.tensors(device_of(subject.network))
+    count = settings.images or model.affordable(MULTIPLY_ADDS, 8, 500)
+    batch = model.sample(count, progress, labelled=False)
+    batch.check_room(model.network, share=BLOCKS_IN_MEMORY / len(model.network.blocks()))
+    images, _ = batch.tensors(device_of(model.network))
     with progress.task("Measuring blocks"):
-        blocks, untrained = block_statistics(subject.network, images), _untrained(subject, images)
-        responses = [_responses(subject, batch)]
+        blocks, untrained = block_statistics(model.network, images), _untrained(model, images)
+        responses = [_responses(model, batch)]
         if plain:
             responses.append(_responses(plain, plain.sample(count, progress, labelled=False)))
-        deepening = _deepening(subject, images)
-        return IdentityResult(subject.name, batch.origin, blocks, untrained, responses, deepening)
+        deepening = _deepening(model, images)
+        return IdentityResult(model.name, batch.origin, blocks, untrained, responses, deepening)
 
 
-def _untrained(subject: Subject, images: torch.Tensor) -> list[BlockStatistics]:
+def _untrained(model: TrainedModel, images: torch.Tensor) -> list[BlockStatistics]:
     """The control: an input is the sum of all earlier branches, so even a random branch is the smaller."""
-    design = subject.classifier.architecture
+    design = model.classifier.architecture
     if design is None or not design.batch_norm or len(images) < 2:
         return []
     network = seeded_network(replace(design, zero_init_residual=False), 0).to(images.device)
@@ -72,15 +73,15 @@ def _untrained(subject: Subject, images: torch.Tensor) -> list[BlockStatistics]:
     return block_statistics(network, images)
 
 
-def _responses(subject: Subject, batch: Sample) -> Responses:
-    layers = layer_statistics(subject.network, batch.tensors(device_of(subject.network))[0])
-    return Responses(subject.name, subject.plain, [layer.deviation for layer in layers if layer.kernel == 3])
+def _responses(model: TrainedModel, batch: Sample) -> Responses:
+    layers = layer_statistics(model.network, batch.tensors(device_of(model.network))[0])
+    return Responses(model.name, model.plain, [layer.deviation for layer in layers if layer.kernel == 3])
 
 
 @torch.no_grad()
-def _deepening(subject: Subject, images: torch.Tensor) -> Deepening:
+def _deepening(model: TrainedModel, images: torch.Tensor) -> Deepening:
     """Put a zeroed block after every block."""
-    network = subject.network
+    network = model.network
     deeper = insert_blocks(network, range(len(network.blocks())))
     before, after = network(images), deeper(images)
     return Deepening(

@@ -8,9 +8,10 @@ import numpy as np
 from torch import nn
 
 from resnetkit.acceleration import freeze, is_recordable
-from resnetkit.studies.sample import Origin, Sample, Subject
+from resnetkit.studies.sample import Sample, SampleInfo
 from resnetkit.studies.settings import LesionSettings
 from resnetkit.studies.surgery import delete_blocks, keeps_shape, reorder_blocks, swappable
+from resnetkit.studies.trained import TrainedModel
 from resnetkit.support.progress import Advance, Progress
 
 MULTIPLY_ADDS = 8e12  # for all trials; this is 1,000 pictures for ResNet-56
@@ -26,7 +27,7 @@ class Deletion:
 
 
 @dataclass(frozen=True)
-class Singles:
+class SingleDeletions:
     """One network whole, and without each block in turn."""
 
     name: str
@@ -35,7 +36,7 @@ class Singles:
 
 
 @dataclass(frozen=True)
-class Several:
+class MultipleDeletion:
     blocks: list[int]
     seed: int
     error: float
@@ -52,11 +53,11 @@ class Shuffle:
 
 @dataclass(frozen=True)
 class LesionResult:
-    origin: Origin
+    origin: SampleInfo
     chance: float
-    residual: Singles
-    plain: Singles | None
-    several: list[Several]
+    residual: SingleDeletions
+    plain: SingleDeletions | None
+    several: list[MultipleDeletion]
     shuffles: list[Shuffle]
 
 
@@ -67,14 +68,14 @@ def kendall_tau(order: Sequence[int]) -> float:
 
 
 def study_lesion(
-    subject: Subject, plain: Subject | None, settings: LesionSettings, progress: Progress
+    model: TrainedModel, settings: LesionSettings, progress: Progress, plain: TrainedModel | None = None
 ) -> LesionResult:
-    network = subject.network
-    removals = [(seed, blocks) for seed in settings.all_seeds for blocks in _removals(subject, seed)]
-    orders = [(seed, *drawn) for seed in settings.all_seeds for drawn in _orders(subject, seed)]
-    trials = len(removals) + len(orders) + sum(len(_deletable(one)) + 1 for one in (subject, plain) if one)
-    count = settings.images or subject.affordable(MULTIPLY_ADDS / trials, 20, 1000)
-    batch = subject.sample(count, progress)
+    network = model.network
+    removals = [(seed, blocks) for seed in settings.all_seeds for blocks in _removals(model, seed)]
+    orders = [(seed, *drawn) for seed in settings.all_seeds for drawn in _orders(model, seed)]
+    trials = len(removals) + len(orders) + sum(len(_deletable(one)) + 1 for one in (model, plain) if one)
+    count = settings.images or model.affordable(MULTIPLY_ADDS / trials, 20, 1000)
+    batch = model.sample(count, progress)
     plain_batch = plain.sample(count, progress) if plain else batch
 
     with progress.task("Trying lesions", trials) as advance:
@@ -82,10 +83,11 @@ def study_lesion(
         return LesionResult(
             origin=batch.origin,
             chance=batch.chance,
-            residual=_singles(subject, error),
+            residual=_singles(model, error),
             plain=_singles(plain, _scorer(plain_batch, advance, progress)) if plain else None,
             several=[
-                Several(blocks, seed, error(delete_blocks(network, blocks))) for seed, blocks in removals
+                MultipleDeletion(blocks, seed, error(delete_blocks(network, blocks)))
+                for seed, blocks in removals
             ],
             shuffles=[
                 Shuffle(swaps, seed, order, kendall_tau(order), error(reorder_blocks(network, order)))
@@ -103,35 +105,35 @@ def _scorer(batch: Sample, advance: Advance, progress: Progress) -> Callable[[nn
     return error
 
 
-def _singles(subject: Subject, error: Callable[[nn.Module], float]) -> Singles:
-    network, blocks = subject.network, subject.network.blocks()
+def _singles(model: TrainedModel, error: Callable[[nn.Module], float]) -> SingleDeletions:
+    network, blocks = model.network, model.network.blocks()
     whole = error(network)
     deletions = [
-        Deletion(n, keeps_shape(blocks[n]), error(delete_blocks(network, [n]))) for n in _deletable(subject)
+        Deletion(n, keeps_shape(blocks[n]), error(delete_blocks(network, [n]))) for n in _deletable(model)
     ]
-    return Singles(subject.name, whole, deletions)
+    return SingleDeletions(model.name, whole, deletions)
 
 
-def _deletable(subject: Subject) -> list[int]:
+def _deletable(model: TrainedModel) -> list[int]:
     """A plain block that changes shape has no shortcut to stand in for it."""
-    return [n for n, block in enumerate(subject.network.blocks()) if keeps_shape(block) or not block.plain]
+    return [n for n, block in enumerate(model.network.blocks()) if keeps_shape(block) or not block.plain]
 
 
-def _removals(subject: Subject, seed: int) -> list[list[int]]:
+def _removals(model: TrainedModel, seed: int) -> list[list[int]]:
     """Ever larger random sets of the blocks that keep their shape."""
-    blocks = [number for number, block in enumerate(subject.network.blocks()) if keeps_shape(block)]
+    blocks = [number for number, block in enumerate(model.network.blocks()) if keeps_shape(block)]
     shuffled = np.random.default_rng(seed).permutation(blocks).tolist()
     counts = sorted({round(share * len(blocks)) for share in DELETED_SHARES} - {0})
     return [sorted(shuffled[:count]) for count in counts]
 
 
-def _orders(subject: Subject, seed: int) -> list[tuple[int, list[int]]]:
+def _orders(model: TrainedModel, seed: int) -> list[tuple[int, list[int]]]:
     """The order of the blocks after ever more random swaps of two that have the same shape.
 
     The pairs form chains, so no swaps can undo each other.
     """
-    groups, random = swappable(subject.network), np.random.default_rng(seed)
-    order, orders = list(range(len(subject.network.blocks()))), []
+    groups, random = swappable(model.network), np.random.default_rng(seed)
+    order, orders = list(range(len(model.network.blocks()))), []
     pairs = [pair for group in groups for pair in pairwise(random.permutation(group))]
     for swaps, (first, second) in enumerate(random.permutation(pairs)[: SWAPS[-1]], start=1):
         order[first], order[second] = order[second], order[first]

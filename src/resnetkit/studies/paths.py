@@ -18,9 +18,10 @@ from torch.nn import functional as F
 from resnetkit.inference.scoring import device_of
 from resnetkit.models import Block, PreActBlock, has_known_forward
 from resnetkit.models.heads import BypassedStage
-from resnetkit.studies.sample import Origin, Subject
+from resnetkit.studies.sample import SampleInfo
 from resnetkit.studies.settings import PathSettings
-from resnetkit.studies.surgery import AnyModel, check_number, checked
+from resnetkit.studies.surgery import AnyModel, check_number, residual_network
+from resnetkit.studies.trained import TrainedModel
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
 
@@ -35,7 +36,7 @@ class PathGradients:
 
     @torch.enable_grad()
     def __init__(self, model: AnyModel, images: Tensor, labels: Tensor) -> None:
-        network = deepcopy(checked(model)).eval().requires_grad_(False)
+        network = deepcopy(residual_network(model)).eval().requires_grad_(False)
         if not has_known_forward(network):
             raise UserError(f"{type(network).__name__} has a forward of its own, so its paths are unknown.")
         if isinstance(network.layers()[-1], BypassedStage) or getattr(network, "covariance", None):
@@ -104,7 +105,7 @@ class PathResult:
     """Shares and gradients have an entry for each length from 0 to `blocks`, and gradients a row per seed."""
 
     name: str
-    origin: Origin
+    origin: SampleInfo
     blocks: int
     measured_lengths: list[int]
     path_shares: list[float]
@@ -112,13 +113,13 @@ class PathResult:
     gradient_shares: list[list[float]]  # the two multiplied, and scaled to add up to 1
 
 
-def study_paths(subject: Subject, settings: PathSettings, progress: Progress) -> PathResult:
-    blocks = len(subject.network.blocks())
+def study_paths(model: TrainedModel, settings: PathSettings, progress: Progress) -> PathResult:
+    blocks = len(model.network.blocks())
     lengths = np.unique(np.linspace(0, blocks, MOST_LENGTHS).round()).astype(int).tolist()
     total = len(lengths) * settings.samples * settings.seeds
-    batch = subject.sample(settings.images or subject.affordable(MULTIPLY_ADDS / total, 2, 32), progress)
-    batch.check_room(subject.network)
-    paths = PathGradients(subject.network, *batch.tensors(device_of(subject.network)))
+    batch = model.sample(settings.images or model.affordable(MULTIPLY_ADDS / total, 2, 32), progress)
+    batch.check_room(model.network)
+    paths = PathGradients(model.network, *batch.tensors(device_of(model.network)))
 
     logs = []
     with progress.task("Following paths", settings.seeds * sum(length + 2 for length in lengths)) as advance:
@@ -136,7 +137,7 @@ def study_paths(subject: Subject, settings: PathSettings, progress: Progress) ->
     log_counts = np.array([math.log10(math.comb(blocks, length)) for length in range(blocks + 1)])
     shares = [_shares(log_counts + one) for one in logs]
     return PathResult(
-        subject.name,
+        model.name,
         batch.origin,
         blocks,
         lengths,

@@ -1,32 +1,23 @@
-"""The pictures that a study works on, and a trained network to try them on."""
+"""The pictures that a study works on."""
 
 from collections.abc import Callable
-from copy import deepcopy
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from resnetkit.data import Dataset, Preprocessing, Split, in_order
-from resnetkit.inference import Classifier
-from resnetkit.inference.evaluation import unseen
 from resnetkit.inference.scoring import device_of
-from resnetkit.inference.selection import choose_split
-from resnetkit.models import Network
-from resnetkit.models.summary import summarise
-from resnetkit.studies.surgery import checked
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
-from resnetkit.support.text import counted
 from resnetkit.training.memory import free_memory, kept_for_backward
 
 BATCH_PIXELS = 128 * 32 * 32
 
 
 @dataclass(frozen=True)
-class Origin:
+class SampleInfo:
     """Which pictures a result is from, so that its page can say if they were fewer or smaller."""
 
     data: str
@@ -43,7 +34,7 @@ class Sample:
     labels: np.ndarray
     fingerprints: np.ndarray
     preprocessing: Preprocessing
-    origin: Origin
+    origin: SampleInfo
 
     @property
     def chance(self) -> float:
@@ -88,7 +79,7 @@ def sample(split: Split, count: int, preprocessing: Preprocessing, progress: Pro
             picture[:] = preprocessing.resize(chosen.image(index))
             advance(1)
     dataset = split.dataset
-    origin = Origin(dataset.name, split.name, len(chosen), len(split), preprocessing.size, dataset.size)
+    origin = SampleInfo(dataset.name, split.name, len(chosen), len(split), preprocessing.size, dataset.size)
     return Sample(pictures, chosen.labels, chosen.fingerprints, preprocessing, origin)
 
 
@@ -97,52 +88,3 @@ def shrunk(dataset: Dataset, side: int) -> Preprocessing:
     mean, std = dataset.train.statistics()
     size = min(dataset.size[0], side), min(dataset.size[1], side)
     return Preprocessing(size, mean=mean, std=std, value_range=dataset.preprocessing.value_range)
-
-
-@dataclass(frozen=True, eq=False)
-class Subject:
-    """A trained model that a study takes apart, and the data to try it on."""
-
-    classifier: Classifier
-    dataset: Dataset
-
-    def __post_init__(self) -> None:
-        checked(self.classifier.network)
-
-    @cached_property
-    def network(self) -> Network:
-        """A copy, in evaluation mode."""
-        return deepcopy(checked(self.classifier.network)).eval()
-
-    @property
-    def name(self) -> str:
-        architecture = self.classifier.architecture
-        return architecture.name if architecture else type(self.network).__name__
-
-    @property
-    def plain(self) -> bool:
-        return any(block.plain for block in self.network.blocks())
-
-    def affordable(self, multiply_adds: float, fewest: int, most: int) -> int:
-        """How many pictures one forward pass can take for about `multiply_adds`."""
-        architecture, side = self.classifier.architecture, max(self.classifier.preprocessing.size)
-        if architecture is None:
-            return most
-        return int(np.clip(multiply_adds // summarise(architecture, side).multiply_adds, fewest, most))
-
-    def sample(self, count: int, progress: Progress, labelled: bool = True) -> Sample:
-        """Pictures that the model was not trained on; of its own classes only, if the labels matter."""
-        dataset = self.classifier.labelling(self.dataset, progress) if labelled else self.dataset
-        if dataset.left_out:
-            strangers = counted(len(dataset.left_out), "picture")
-            progress.note(f"Left out {strangers} of classes that {self.name} never saw.")
-        name, split = choose_split(self.classifier, dataset)
-        places = unseen(self.classifier, split)
-        if not len(places):
-            raise UserError(
-                f"{self.name} was trained on all of these pictures. Give some that it has not seen."
-            )
-        if name == "all":  # data in one piece, of which only a model's own record tells what it trained on
-            name = "unseen" if self.classifier.fingerprints else ""
-        chosen = replace(split.subset(places), name=name)
-        return sample(chosen, count, self.classifier.preprocessing, progress)

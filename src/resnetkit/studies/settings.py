@@ -16,7 +16,7 @@ Side = Annotated[int, Field(ge=4, le=256)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Seeded:
+class SeedSettings:
     seeds: Seeds = 1  # how many; several give error bands
     seed: Annotated[int, Field(ge=0, le=2**31)] = 0  # the first
 
@@ -26,7 +26,7 @@ class Seeded:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Family(Seeded):
+class TwinSettings(SeedSettings):
     """Plain and residual networks of the CIFAR family, on pictures of at most `size` pixels a side."""
 
     depths: Depths
@@ -42,14 +42,14 @@ class Family(Seeded):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DepthSettings(Family):
+class DepthSettings(TwinSettings):
     depths: Depths = (20, 56)
     images: Images = 2500  # to train on
     epochs: Count = 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class GradientSettings(Family):
+class GradientSettings(TwinSettings):
     depths: Depths = (20, 56, 110, 302, 1202)
     size: Side = 32
     images: Images = 10  # in the one batch
@@ -62,7 +62,7 @@ class IdentitySettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LesionSettings(IdentitySettings, Seeded):
+class LesionSettings(IdentitySettings, SeedSettings):
     seeds: Seeds = 3
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from resnetkit.models import Block
-from resnetkit.studies.surgery import AnyModel, checked, keeps_shape, module_of
+from resnetkit.studies.surgery import AnyModel, keeps_shape, module_of, residual_network
 
 
 @dataclass
@@ -76,7 +76,7 @@ def layer_statistics(model: AnyModel, images: Tensor, labels: Tensor | None = No
 @torch.no_grad()
 def block_statistics(model: AnyModel, images: Tensor) -> list[BlockStatistics]:
     """The root mean square of each block's `input` and `residual`, and their `ratio`, in evaluation mode."""
-    network = deepcopy(checked(model)).eval()
+    network = deepcopy(residual_network(model)).eval()
     found: list[BlockStatistics] = []
 
     def measure(block: Block, inputs: tuple[Tensor]) -> None:

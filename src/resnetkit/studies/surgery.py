@@ -21,7 +21,7 @@ def module_of(model: AnyModel) -> nn.Module:
     return model.network if isinstance(model, Classifier) else model
 
 
-def checked(model: AnyModel) -> Network:
+def residual_network(model: AnyModel) -> Network:
     """`model`'s network, if it is made of this package's blocks."""
     model = module_of(model)
     if not isinstance(model, Network) or not model.blocks():
@@ -42,7 +42,7 @@ def keeps_shape(block: Block) -> bool:
 
 def delete_blocks(model: AnyModel, numbers: Iterable[int]) -> Network:
     """Without the branches of these blocks. Their shortcuts stay, so a block that downsamples still does."""
-    network = deepcopy(checked(model))
+    network = deepcopy(residual_network(model))
     for number in numbers:
         _block(network, number).deleted = True
     return network
@@ -50,7 +50,7 @@ def delete_blocks(model: AnyModel, numbers: Iterable[int]) -> Network:
 
 def swap_blocks(model: AnyModel, first: int, second: int) -> Network:
     """With two blocks of the same shape in each other's place."""
-    order = list(range(len(checked(model).blocks())))
+    order = list(range(len(residual_network(model).blocks())))
     for number in (first, second):
         check_number(number, len(order))
     order[first], order[second] = second, first
@@ -59,7 +59,7 @@ def swap_blocks(model: AnyModel, first: int, second: int) -> Network:
 
 def reorder_blocks(model: AnyModel, order: Sequence[int]) -> Network:
     """With block `order[i]` in the place of block `i`. Only blocks of the same shape can change places."""
-    network = deepcopy(checked(model))
+    network = deepcopy(residual_network(model))
     blocks, names = network.blocks(), _names(network)
     if sorted(order) != list(range(len(blocks))):
         raise UserError(f"The order must name each of the blocks 0 to {len(blocks) - 1} once.")
@@ -73,7 +73,7 @@ def reorder_blocks(model: AnyModel, order: Sequence[int]) -> Network:
 def swappable(model: nn.Module) -> list[list[int]]:
     """The groups of two or more blocks that can change places."""
     groups: dict[Any, list[int]] = {}
-    for number, block in enumerate(checked(model).blocks()):
+    for number, block in enumerate(residual_network(model).blocks()):
         groups.setdefault(_shape(block), []).append(number)
     return [group for group in groups.values() if len(group) > 1]
 
@@ -83,7 +83,7 @@ def insert_blocks(model: AnyModel, after: Iterable[int]) -> Network:
 
     The branch's other weights are random, so it can go on to learn.
     """
-    network = deepcopy(checked(model))
+    network = deepcopy(residual_network(model))
     hosts = [_block(network, number) for number in after]
     for name, block in zip(_names(network), network.blocks(), strict=True):
         if block in hosts and not isinstance(network.get_submodule(name.rpartition(".")[0]), nn.Sequential):

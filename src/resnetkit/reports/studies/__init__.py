@@ -1,1 +1,1 @@
-"""Each study's measurements as a `Story`: its claim, what was found, and the charts."""
+"""Each study's measurements as a `StudyReport`: its claim, what was found, and the charts."""

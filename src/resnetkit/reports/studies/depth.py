@@ -1,38 +1,31 @@
 """The depth study's page."""
 
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from resnetkit.reports.charts import Axis, Chart, palette
-from resnetkit.reports.studies.story import (
+from resnetkit.reports.studies.page import (
     LEAST_LEAD,
     Finding,
-    Story,
+    StudyReport,
     Table,
     banded,
-    pictures_used,
     points,
-    seeds_used,
 )
-from resnetkit.support.text import counted
-
-if TYPE_CHECKING:
-    from resnetkit.studies.depth import DepthResult, Run
+from resnetkit.studies.depth import DepthResult, History
 
 NOTICEABLE = 0.01  # a rise in training error that counts as one
 
-Runs = dict[tuple[bool, int], list["Run"]]  # by plain or not, and depth
+Histories = dict[tuple[bool, int], list[History]]  # by plain or not, and depth
 
 
-def story(result: DepthResult) -> Story:
-    runs: Runs = {}
+def report(result: DepthResult) -> StudyReport:
+    runs: Histories = {}
     for run in sorted(result.runs, key=lambda run: (not run.plain, run.depth)):
         runs.setdefault((run.plain, run.depth), []).append(run)
     depths = sorted({depth for _, depth in runs})
-    fitting = result.optimisation
-    return Story(
+    return StudyReport(
         title="Depth, with and without shortcuts",
         claim="A deeper plain network has a higher training error, so the cause is not overfitting. "
         "Shortcuts remove that.",
@@ -55,20 +48,10 @@ def story(result: DepthResult) -> Story:
                 for seeds in runs.values()
             ],
         ),
-        method=[
-            f"Each network trained on {pictures_used(result.train)}, without augmentation. The paper used "
-            "all of CIFAR-10 at full size for 64,000 steps, so its errors are not comparable with these.",
-            f"Training was {counted(round(fitting.epochs), 'epoch')} of SGD at batch {fitting.batch_size}, "
-            f"with one cycle of the rate up to {fitting.lr:g}. Final errors are in evaluation mode.",
-            f"Test error is on {pictures_used(result.test)}. No setting or checkpoint was chosen by it.",
-            "A plain network and its residual twin have the same parameters, starting weights and order of "
-            "pictures. Only the shortcuts differ.",
-            seeds_used(len(runs[True, depths[0]])),
-        ],
     )
 
 
-def _findings(result: DepthResult, runs: Runs, depths: list[int]) -> list[Finding]:
+def _findings(result: DepthResult, runs: Histories, depths: list[int]) -> list[Finding]:
     shallow, deep = depths[0], depths[-1]
     error = {key: fmean(run.training_error for run in seeds) for key, seeds in runs.items()}
     test = {plain: fmean(run.test_error for run in runs[plain, deep]) for plain in (True, False)}
@@ -103,7 +86,7 @@ def _findings(result: DepthResult, runs: Runs, depths: list[int]) -> list[Findin
     return [Finding(plain_text, harmed), Finding(residual_text, cured), twins]
 
 
-def _rises(shallow: list[Run], deep: list[Run], images: int) -> bool | None:
+def _rises(shallow: list[History], deep: list[History], images: int) -> bool | None:
     """True if the training error clearly rises for every seed, False if it rises for none, or else None."""
     before, after = (np.array([run.training_error for run in seeds]) for seeds in (shallow, deep))
     noise = 2 * np.sqrt((before * (1 - before) + after * (1 - after)) / images)
@@ -112,7 +95,7 @@ def _rises(shallow: list[Run], deep: list[Run], images: int) -> bool | None:
     return False if (after - before <= NOTICEABLE).all() else None
 
 
-def _chart(title: str, curve: str, runs: Runs, depths: list[int], caption: str) -> Chart:
+def _chart(title: str, curve: str, runs: Histories, depths: list[int], caption: str) -> Chart:
     colours = dict(zip(depths, palette(len(depths)), strict=True))
     series = []
     for (plain, depth), seeds in runs.items():
@@ -123,6 +106,6 @@ def _chart(title: str, curve: str, runs: Runs, depths: list[int], caption: str) 
     return Chart(title, x, y, series, caption, legend_columns=4 if len(depths) < 3 else 2)
 
 
-def _spread(seeds: list[Run], error: str) -> str:
+def _spread(seeds: list[History], error: str) -> str:
     values = [getattr(run, error) for run in seeds]
     return f"{fmean(values):.1%}" + (f" ({min(values):.1%} to {max(values):.1%})" if len(values) > 1 else "")

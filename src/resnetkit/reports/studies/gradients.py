@@ -1,17 +1,13 @@
 """The gradient study's page."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from resnetkit.reports.charts import Axis, Chart, palette
-from resnetkit.reports.studies.story import Finding, Story, Table, banded, pictures_used, seeds_used
-
-if TYPE_CHECKING:
-    from resnetkit.studies.gradients import GradientResult, Probe
+from resnetkit.reports.studies.page import Finding, StudyReport, Table, banded
+from resnetkit.studies.gradients import GradientNorms, GradientResult
 
 Setting = tuple[bool, str]  # batch norm, and the initialisation
-Networks = dict[tuple[bool, int], list["Probe"]]  # the seeds of each: plain or not, and depth
+Networks = dict[tuple[bool, int], list[GradientNorms]]  # the seeds of each: plain or not, and depth
 DEEP = 100  # layers, from which on a network bears on the claim
 FATES = {
     "vanishes": "vanishes",
@@ -21,18 +17,17 @@ FATES = {
 }
 
 
-def story(result: GradientResult) -> Story:
+def report(result: GradientResult) -> StudyReport:
     settings: dict[Setting, Networks] = {}
     for probe in sorted(result.probes, key=lambda p: (p.batch_norm, p.init, not p.plain, p.depth)):
         networks = settings.setdefault((probe.batch_norm, probe.init), {})
         networks.setdefault((probe.plain, probe.depth), []).append(probe)
     depths = sorted({probe.depth for probe in result.probes})
-    low, high = result.alive
     findings = [_finding(setting, networks, depths) for setting, networks in settings.items()]
     if depths[-1] < DEEP:
         findings = [Finding(finding.text) for finding in findings]
         findings.append(Finding(f"To test the claim, give --depths one of {DEEP} or more, such as 110."))
-    return Story(
+    return StudyReport(
         title="The gradient, layer by layer",
         claim="Shortcuts keep the gradient alive through hundreds of layers.",
         findings=[*findings, _batch_norm_alone(settings, depths)],
@@ -51,19 +46,6 @@ def story(result: GradientResult) -> Story:
                 for plain in (True, False)
             ],
         ),
-        method=[
-            f"One batch, {pictures_used(result.origin)}, went through each untrained network in training "
-            "mode.",
-            "The figure for a layer is the norm of the loss's gradient for its convolution's weights: the "
-            "gradient for its output, which the JSON also has, times its input. Where the one shrinks going "
-            "back as the other does going forward, a line is low and flat.",
-            f"The gradient is called alive if the first layer's is between {low:g} and {high:g}. Overflow "
-            "means that a number passed float32's largest, about 3e38, and underflow that it became zero.",
-            "Default initialisation is PyTorch's, with a sixth of the variance of He's. He's keeps the "
-            "variance only away from a map's zero-padded edge, so on small maps a little is lost in each "
-            "layer.",
-            seeds_used(len({probe.seed for probe in result.probes}), "geometric means"),
-        ],
     )
 
 
@@ -74,13 +56,13 @@ def _name(setting: Setting) -> str:
     )
 
 
-def _fate(seeds: list[Probe]) -> str:
+def _fate(seeds: list[GradientNorms]) -> str:
     """That of the worst seed."""
     fates = {probe.fate for probe in seeds}
     return next(fate for fate in ("overflow", "underflow", "explodes", "vanishes", "alive") if fate in fates)
 
 
-def _first(seeds: list[Probe]) -> str:
+def _first(seeds: list[GradientNorms]) -> str:
     if (fate := _fate(seeds)) in ("overflow", "underflow"):
         return fate
     mean = 10 ** np.log10([probe.weight_gradients[0] for probe in seeds]).mean()

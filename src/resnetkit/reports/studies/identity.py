@@ -1,21 +1,18 @@
 """The identity study's page."""
 
 from statistics import median
-from typing import TYPE_CHECKING
 
 from resnetkit.reports.charts import BLUE, GREY, ORANGE, PURPLE, Axis, Chart, Series
-from resnetkit.reports.studies.story import Finding, Story, Table, block_name, pictures_used
-
-if TYPE_CHECKING:
-    from resnetkit.studies.identity import IdentityResult
+from resnetkit.reports.studies.page import Finding, StudyReport, Table, block_name
+from resnetkit.studies.identity import IdentityResult
 
 ALIKE = 0.05  # a relative difference of responses that decides nothing
 LEARNED = 0.9  # of an untrained network's ratio: below this, training has made the residuals smaller
 ROUNDING = 1e-5  # of the largest logit: what float32 alone may change
 
 
-def story(result: IdentityResult) -> Story:
-    return Story(
+def report(result: IdentityResult) -> StudyReport:
+    return StudyReport(
         title=f"What the blocks of {result.name} add",
         claim="A block learns a small correction F(x) = H(x) - x, and a block with zero weights passes its "
         "input on.",
@@ -38,16 +35,6 @@ def story(result: IdentityResult) -> Story:
                 for b in result.blocks
             ],
         ),
-        method=[
-            f"The network ran in evaluation mode on {pictures_used(result.origin)}.",
-            "A size is a root mean square. Where a block changes shape, x is what its shortcut passes on.",
-            "A response is the standard deviation of a 3x3 layer's output, after its batch norm and before "
-            "any ReLU or addition, as in figure 7 of He et al. 2015. In a pre-activation block, it is the "
-            "bare output.",
-            "The untrained network has the same design and random weights. Its batch norms have scales of 1, "
-            "and statistics fitted to these pictures.",
-            "An inserted block has random weights, except that the last layer of its branch is zero.",
-        ],
     )
 
 

@@ -1,31 +1,26 @@
 """The lesion study's page."""
 
 from statistics import fmean, median
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from resnetkit.reports.charts import BLUE, GREY, ORANGE, PURPLE, Axis, Chart, Series
-from resnetkit.reports.studies.story import (
+from resnetkit.reports.studies.page import (
     LEAST_LEAD,
     Finding,
-    Story,
+    StudyReport,
     Table,
     banded,
     block_name,
-    pictures_used,
     points,
-    seeds_used,
 )
-
-if TYPE_CHECKING:
-    from resnetkit.studies.lesion import LesionResult, Singles
+from resnetkit.studies.lesion import LesionResult, SingleDeletions
 
 # Harm is the share of a network's lead over chance that a lesion takes away.
 SLIGHT, GRADUAL = 0.1, 0.25  # of the median deletion; and of each block, when several are deleted or moved
 
 
-def story(result: LesionResult) -> Story:
+def report(result: LesionResult) -> StudyReport:
     residual = result.residual
     charts = {"single": _singles_chart(result)}
     if result.several:
@@ -39,32 +34,13 @@ def story(result: LesionResult) -> Story:
         )
         charts["swapped"] = _chart(result, "Blocks swapped", x, [marks])
     rows = [(block_name(d.block, d.keeps_shape), f"{d.error:.1%}") for d in residual.deletions]
-    return Story(
+    return StudyReport(
         title=f"Lesions of {residual.name}",
         claim="A ResNet acts as an ensemble: it survives losing a block, and fails gradually as it loses "
         "more.",
         findings=_findings(result),
         charts=charts,
         table=Table(["Deleted block", "Error"], [("none", f"{residual.error:.1%}"), *rows]),
-        method=[
-            f"Errors are on {pictures_used(result.origin)}. No lesion is followed by training.",
-            *(
-                [
-                    f"{result.plain.name} sees the pictures at the size that it trained on. Its blocks that "
-                    "change shape cannot be deleted, since no shortcut stands in for them."
-                ]
-                if result.plain
-                else []
-            ),
-            "A deleted block loses its branch and keeps its shortcut. Random sets are drawn from the "
-            "blocks that keep their shape, and only blocks of the same shape are swapped.",
-            "Kendall's tau is the share of the pairs of blocks that are in their trained order, less the "
-            "share that are not.",
-            "A network's lead is the error of always answering with the commonest class, which is chance, "
-            f"less its own. The claim counts as supported if the median deletion costs under {SLIGHT:.0%} of "
-            f"that, and no further deleted block, nor each of the first swap's two, {GRADUAL:.0%}.",
-            seeds_used(len({trial.seed for trial in result.several}) or 1),
-        ],
     )
 
 
@@ -121,7 +97,7 @@ def _swapped(result: LesionResult) -> Finding:
     )
 
 
-def _beside_plain(result: LesionResult, plain: Singles) -> Finding:
+def _beside_plain(result: LesionResult, plain: SingleDeletions) -> Finding:
     text = (
         f"Without shortcuts, {plain.name} goes from {plain.error:.1%} to a median of {_typical(plain):.1%} "
         f"when it loses one block; chance is {result.chance:.1%}."
@@ -132,11 +108,11 @@ def _beside_plain(result: LesionResult, plain: Singles) -> Finding:
     return Finding(text, harms[0] > harms[1])
 
 
-def _typical(singles: Singles) -> float:
+def _typical(singles: SingleDeletions) -> float:
     return median([deletion.error for deletion in singles.deletions] or [singles.error])
 
 
-def _harm(result: LesionResult, singles: Singles, error: float) -> float:
+def _harm(result: LesionResult, singles: SingleDeletions, error: float) -> float:
     return float((error - singles.error) / (result.chance - singles.error))
 
 

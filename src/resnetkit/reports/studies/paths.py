@@ -1,25 +1,20 @@
 """The path study's page."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from resnetkit.reports.charts import BLUE, GREY, Axis, Chart, Series
-from resnetkit.reports.studies.story import Finding, Story, Table, banded, pictures_used, seeds_used
+from resnetkit.reports.studies.page import Finding, StudyReport, Table, banded
+from resnetkit.studies.paths import PathResult
 from resnetkit.support.text import counted
-
-if TYPE_CHECKING:
-    from resnetkit.studies.paths import PathResult
 
 MOST = 0.75  # of the gradient must come from paths shorter than the mean, for the claim to hold
 LENGTH = Axis("length of the path, in branches", "count")
 
 
-def story(result: PathResult) -> Story:
+def report(result: PathResult) -> StudyReport:
     lengths = np.arange(result.blocks + 1)
     shares, logarithms = np.mean(result.gradient_shares, axis=0), np.mean(result.log10_gradients, axis=0)
-    measured = len(result.measured_lengths)
-    return Story(
+    return StudyReport(
         title=f"The paths through {result.name}",
         claim="The paths that matter are short.",
         findings=_findings(result, shares, logarithms),
@@ -53,22 +48,6 @@ def story(result: PathResult) -> Story:
                 for k in lengths
             ],
         ),
-        method=[
-            f"One batch, {pictures_used(result.origin)}, went through the whole network in evaluation mode.",
-            "For a path of length k, the loss's gradient went back through only the branch of k random "
-            "blocks and only the shortcut of the rest. Its norm was taken at the input (Veit, Wilber and "
-            "Belongie 2016).",
-            "A length's share of the gradient is its share of the paths times the gradient of one path. That "
-            "adds up norms, as that paper does, so it ignores how far paths cancel each other.",
-            *(
-                [f"{measured} lengths were measured, and the rest interpolated."]
-                if measured < len(lengths)
-                else []
-            ),
-            f"The claim is counted as supported if {MOST:.0%} of the gradient is from paths shorter than "
-            "the mean.",
-            seeds_used(len(result.gradient_shares)),
-        ],
     )
 
 

@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from resnetkit.reports.charts import Chart, Series
 from resnetkit.reports.pages import render
+from resnetkit.studies.sample import SampleInfo
 from resnetkit.support.text import counted, sides, without_folders
-
-if TYPE_CHECKING:
-    from resnetkit.studies.sample import Origin
 
 Verdict = Literal["supported", "partly supported", "contradicted", "not tested"]
 LEAST_LEAD = 0.1  # of an error below that of chance; with less, a network has learned too little to compare
@@ -31,13 +29,12 @@ class Table:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Story:
+class StudyReport:
     title: str
     claim: str
     findings: Sequence[Finding]
     charts: dict[str, Chart]  # by a name for the figure's file
     table: Table
-    method: Sequence[str]
 
     @property
     def verdict(self) -> Verdict:
@@ -47,11 +44,12 @@ class Story:
         return "partly supported" if votes else "not tested"
 
 
-def study_page(story: Story, study: str) -> str:
-    return render("study.html", title=story.title, story=story, study=study)
+def study_page(report: StudyReport, study: str, settings: object, result: object) -> str:
+    values = {"report": report, "study": study, "settings": settings, "result": result}
+    return render("study.html", title=report.title, pictures=_pictures_used, **values)
 
 
-def pictures_used(origin: Origin) -> str:
+def _pictures_used(origin: SampleInfo) -> str:
     """Such as `2,500 of the 50,000 training pictures of cifar10, resized from 32 x 32 to 16 x 16 pixels`."""
     part = "all" if origin.images == origin.available else f"{origin.images:,} of the"
     split = "training" if origin.split == "train" else origin.split
@@ -59,12 +57,6 @@ def pictures_used(origin: Origin) -> str:
     pixels = f"at {size}" if size == original else f"resized from {original} to {size}"
     data = without_folders(origin.data, [origin.data])
     return f"{part} {counted(origin.available, f'{split} picture'.strip())} of {data}, {pixels} pixels"
-
-
-def seeds_used(count: int, means: str = "means") -> str:
-    if count == 1:
-        return "There is one seed, so small differences may be chance; --seeds gives error bands."
-    return f"Figures are {means} over {counted(count, 'seed')}, and bands span the lowest to the highest."
 
 
 def banded(
