@@ -1,9 +1,10 @@
-"""Each option of each command changes what the command prints or writes."""
+"""Each option of each command has the effect that its help promises."""
 
+import csv
 import json
-import re
 import shlex
 import shutil
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -12,60 +13,192 @@ import onnx
 import pytest
 import torch
 import typer
+from torch.nn.modules.module import register_module_forward_hook
 from typer.testing import CliRunner
 
 import resnetkit as rk
 from resnetkit.cli.app import app
 from resnetkit.inference.export import making
+from resnetkit.models import Network
 from tests.inference.toys import save_photos, trained
-from tests.training.helpers import blobs, stop_at
+from tests.training.helpers import blobs, records_of, same_model, stop_at
 
-TRAIN = "train blobs.npz --set widths=4,8,8 --set holdout=0 --no-flip --epochs 1 --batch-size 16"
+
+@dataclass
+class Outcome:
+    folder: Path
+    status: int
+    text: str
+    errors: str
+    batches: list  # what the network was given in each training step
+    convolutions: set  # the dtype of each convolution's output in training, and whether PyTorch computed it
+
+    def __truediv__(self, name):
+        return self.folder / name
+
+    @property
+    def json(self):
+        return json.loads(self.text)
+
+    @property
+    def images(self):
+        return torch.cat(self.batches)
+
+    def model(self, name="run"):
+        return rk.load(self / name)
+
+    def study(self, name, out="studies"):
+        return json.loads((self / out / f"{name}.json").read_text())["result"]
+
+
+def mirrored(done):
+    """How many training pictures had their dark half on the right."""
+    return int((done.images[..., :8].mean((1, 2, 3)) > done.images[..., 8:].mean((1, 2, 3))).sum())
+
+
+def blanked(done):
+    """The most pixels of one training picture that are blank."""
+    return int((done.images == 0).all(1).sum((1, 2)).max())
+
+
+def probes(done, key):
+    return sorted({probe[key] for probe in done.study("gradients")["probes"]})
+
+
+def reasons(done):
+    return {answer["reason"] for answer in done.json}
+
+
+TRAIN = (
+    "train blobs.npz --out run --set widths=4,8,8 --set holdout=0 --set translate=0 --set refit_images=0 "
+    "--no-flip --epochs 1 --batch-size 16"
+)
+RESNET8 = "--model resnet8 --set stem_width=4"
 GRADIENTS = "study gradients blobs.npz --depths 8 --size 8"
 
-# A command, and options that each change its result. A later option takes the place of an earlier one.
+# For each command line: an option, a measurement, and its values without the option and with it.
+# A later option takes the place of an earlier one.
 EFFECTS = {
     TRAIN: [
-        *("--out other", "--model resnet8 --set stem_width=4", "--epochs 2", "--batch-size 8", "--lr 0.5"),
-        *("--seed 1", "--flip", "--precision bfloat16", "--no-accelerate", "--config cutout.toml"),
-        *("--set cutout=4", "--json"),
+        ("--out other", lambda done: (done / "other/model.safetensors").exists(), False, True),
+        (RESNET8, lambda done: type(done.model().network).__name__, "QuickNet", "ResNet"),
+        ("--epochs 2", lambda done: len(done.images), 32, 64),
+        ("--batch-size 8", lambda done: [len(batch) for batch in done.batches], [16] * 2, [8] * 4),
+        ("--flip --epochs 2", mirrored, 0, 32),
+        ("--precision bfloat16", lambda done: torch.bfloat16 in dict(done.convolutions), False, True),
+        ("--no-accelerate", lambda done: all(stock for _, stock in done.convolutions), False, True),
+        ("--set cutout=4", blanked, 0, 16),
+        ("--config cutout.toml", blanked, 0, 9),
     ],
-    f"{TRAIN} --model resnet8 --set stem_width=4": ["--recipe paper"],
-    "resume stopped": ["--data moved.npz", "--set accelerate=false", "--json"],
-    "check photos": ["--page page.html", "--json"],
-    "evaluate model photos": ["--wrong 0", "--threshold 1", "--familiarity 1", "--json"],
-    "evaluate model squares.npz": ["--split validation"],
-    "predict model photos": ["--top 2", "--csv a.csv", "--threshold 1", "--familiarity 1", "--json"],
-    "explain model photos/blue --out maps": ["--out other", "--class 0", "--json"],
-    "embed model photos --out a.npz": ["--out b.npz", "--json"],
-    "export resnet18 --out a.pth": ["--out b.pth", "--json"],
-    "import weights.pt --out a": [
-        *(
-            "--out b",
-            "--model plain8",
-            "--mean 0,0,0",
-            "--std 1,1,1",
-            "--classes x,y",
-            "--set size=9",
-            "--json",
+    f"{TRAIN} --lr 0.1 --set schedule=constant": [
+        ("--lr 0.5", lambda done: records_of(done / "run")[0]["lr"], 0.1, 0.5),
+    ],
+    f"{TRAIN} {RESNET8}": [
+        ("--recipe paper", lambda done: done.model().preprocessing.mean_image is not None, False, True),
+    ],
+    "resume stopped --data blobs.npz": [
+        ("--set accelerate=false", lambda done: all(stock for _, stock in done.convolutions), False, True),
+    ],
+    "resume stopped": [("--data blobs.npz", lambda done: done.status, 1, 0)],
+    "check photos": [("--page page.html", lambda done: (done / "page.html").exists(), False, True)],
+    "evaluate model photos": [("--wrong 0", lambda done: "2.png" in done.text, True, False)],
+    "evaluate model photos --json --threshold 0 --familiarity 0": [
+        ("--threshold 1", lambda done: done.json["unsure"], 0, 1),
+        ("--familiarity 1", lambda done: done.json["unsure"] > 0.5, False, True),
+    ],
+    "evaluate model squares.npz --json": [
+        (
+            "--split validation",
+            lambda done: (done.json["split"], done.json["total"]),
+            ("test", 9),
+            ("validation", 6),
         ),
     ],
-    "models resnet8": ["--size 64", "--set num_classes=3", "--json"],
-    GRADIENTS: ["--out other", "--depths 14", "--seeds 2", "--seed 1", "--images 3", "--size 4", "--json"],
-    "study depth blobs.npz --depths 8 --size 4 --images 16 --epochs 1": ["--epochs 2"],
-    "study identity photos --model model": ["--model my-resnet8", "--plain my-plain8"],
-    "study paths photos --model model --seeds 1 --samples 1": ["--samples 3"],
+    "predict model photos --json --threshold 0 --familiarity 0": [
+        ("--top 2", lambda done: len(done.json[0].get("top", [])), 0, 2),
+        ("--threshold 1", reasons, {None}, {"ambiguous"}),
+        ("--familiarity 1", lambda done: "unfamiliar" in reasons(done), False, True),
+    ],
+    "predict model photos": [
+        ("--csv -", lambda done: len(next(csv.reader(done.text.splitlines()))) > 3, False, True),
+    ],
+    "explain model photos/blue --out maps --json": [
+        ("--out other", lambda done: Path(done.json[0]["file"]).parent.name, "maps", "other"),
+        ("--class 0", lambda done: done.json[0]["shown"], "blue", "&lt;red"),
+    ],
+    "embed model photos --out a.npz": [("--out b.npz", lambda done: (done / "b.npz").exists(), False, True)],
+    "export resnet18 --out a.pth": [("--out b.pth", lambda done: (done / "b.pth").exists(), False, True)],
+    "import weights.pt --out a": [
+        ("--out b", lambda done: (done / "b").exists(), False, True),
+        ("--model plain8", lambda done: done.model("a").network.blocks()[0].plain, False, True),
+        ("--mean 0,0,0.5", lambda done: done.model("a").preprocessing.mean[2], 0.406, 0.5),
+        ("--std 1,1,0.5", lambda done: done.model("a").preprocessing.std[2], 0.225, 0.5),
+        ("--classes x,y", lambda done: done.model("a").classes, ("0", "1"), ("x", "y")),
+        ("--set size=9", lambda done: done.model("a").preprocessing.size, (32, 32), (9, 9)),
+    ],
+    "models resnet8 --json": [
+        ("--size 64", lambda done: done.json["stages"][-2]["output"], [64, 8, 8], [64, 16, 16]),
+        ("--set num_classes=3", lambda done: done.json["stages"][-1]["parameters"], 65 * 10, 65 * 3),
+    ],
+    GRADIENTS: [
+        ("--out other", lambda done: (done / "other/gradients.html").exists(), False, True),
+        ("--depths 14", lambda done: len(done.study("gradients")["probes"][0]["weight_gradients"]), 7, 13),
+        ("--seeds 2", lambda done: probes(done, "seed"), [0], [0, 1]),
+        ("--seed 1", lambda done: probes(done, "seed"), [0], [1]),
+        ("--images 3", lambda done: len(done.batches[0]), 10, 3),
+        ("--size 4", lambda done: done.batches[0].shape[2:], (8, 8), (4, 4)),
+    ],
+    "study depth blobs.npz --depths 8 --size 4 --images 16 --epochs 1": [
+        ("--epochs 2", lambda done: len(done.study("depth")["runs"][0]["training_curve"]), 1, 2),
+    ],
+    "study identity photos --model model": [
+        ("--model resnet14.model", lambda done: len(done.study("identity")["blocks"]), 3, 6),
+        ("--plain plain14.model", lambda done: done.study("identity")["responses"][-1]["plain"], False, True),
+    ],
 }
-ON_A_DEVICE = [line for line in EFFECTS if line.split()[0] not in ("check", "export", "import", "models")]
-DATA_OPTIONS = ["--file-column nowhere", "--label-column nowhere", "--class-depth 9"]
-READERS = {
-    **dict.fromkeys(("train", "check", "evaluate model", "study gradients"), DATA_OPTIONS),
-    **dict.fromkeys(("resume stopped --data", "export model --out a.onnx --data"), DATA_OPTIONS),
-    **dict.fromkeys(
-        ("predict model", "embed model --out a.npz", "explain model --out maps"), DATA_OPTIONS[:1]
+# A line for each command, and a key of what it prints with --json.
+COMMANDS = {
+    TRAIN: "accuracy",
+    "resume stopped --data blobs.npz": "accuracy",
+    "check photos": "duplicates",
+    "evaluate model photos": "per_class",
+    "predict model photos": "probability",
+    "explain model photos/blue --out maps": "peak",
+    "embed model photos --out a.npz": "dimensions",
+    "export resnet18 --out a.pth": "usage",
+    "import weights.pt --out a": "assumptions",
+    "models resnet8": "multiply_adds",
+    GRADIENTS: "verdict",
+}
+# Each line takes data next. What these options do to the reading is tested in tests/data.
+READERS = [
+    *("train", "check", "evaluate model", "study gradients", "resume stopped --data"),
+    *(
+        "export model --out a.onnx --data",
+        "predict model",
+        "embed model --out a.npz",
+        "explain model --out maps",
     ),
-}
+]
+DATA_OPTIONS = ["--file-column nowhere", "--label-column nowhere", "--class-depth 9"]
 ONNX_OPTIONS = "--int8 --data photos --max-drop 0.9 --threshold 0.8 --familiarity 0.3"
+# Options that have a test of their own, here or in the file that is named.
+ELSEWHERE = {
+    "--overwrite": "test_inference_commands.py",
+    "train --seed": "test_options.py",
+    "study --samples": "test_options.py",
+    **{f"export {word}": "test_options.py" for word in ONNX_OPTIONS.split() if word.startswith("--")},
+}
+
+
+def options_of(line):
+    """The spellings of each option of the line's command."""
+    command = typer.main.get_command(app).commands[line.split()[0]]
+    return [[*one.opts, *one.secondary_opts] for one in command.params if one.opts[0].startswith("--")]
+
+
+def having(option, lines):
+    return [(line, option) for line in lines if [option.split()[0]] in options_of(line)]
 
 
 @pytest.fixture(scope="module")
@@ -75,100 +208,116 @@ def inputs(tmp_path_factory):
     classifier.save(folder / "model")
     save_photos(folder / "photos")
     (folder / "photos/blue/2.png").rename(folder / "photos/=1+1/2.png")  # so that there is a mistake
-    parts = {f"{axis}_{name}": part[n] for name, part in splits.items() for n, axis in enumerate("xy")}
+    counts = {"train": 3, "validation": 6, "test": 9}
+    parts = {
+        f"{axis}_{name}": splits[name][n][:k] for name, k in counts.items() for n, axis in enumerate("xy")
+    }
     np.savez(folder / "squares.npz", **parts)
-    for name in ("blobs", "moved"):
-        np.savez(folder / name, **dict(zip("xy", blobs(33), strict=True)))
-    (folder / "cutout.toml").write_text("cutout = 4")
-    torch.save(rk.create("resnet8", num_classes=2).state_dict(), folder / "weights.pt")
-    for name in ("resnet8", "plain8"):
-        rk.import_checkpoint(folder / "weights.pt", folder / f"my-{name}", model=name)
+    pictures, labels = blobs(32)
+    pictures[:, :, :8] //= 4
+    np.savez(folder / "moved.npz", x=pictures, y=labels)
     with pytest.raises(KeyboardInterrupt):
         rk.train(
-            folder / "blobs.npz", out=folder / "stopped", widths=(4, 8, 8), epochs=2, progress=stop_at(1)
+            folder / "moved.npz", out=folder / "stopped", widths=(4, 8, 8), epochs=3, progress=stop_at(1)
         )
+    (folder / "moved.npz").rename(folder / "blobs.npz")
+    (folder / "cutout.toml").write_text("cutout = 3")
+    torch.save(rk.create("resnet8", num_classes=2).state_dict(), folder / "weights.pt")
+    torch.save(rk.create("resnet14").state_dict(), folder / "deeper.pt")
+    for name in ("resnet14", "plain14"):
+        rk.import_checkpoint(folder / "deeper.pt", folder / f"{name}.model", model=name)
     return folder
 
 
 @pytest.fixture(scope="module")
-def outcome(inputs, tmp_path_factory):
-    """Runs a line in a new copy of the inputs. Gives its status, its output and the files that it wrote."""
+def run(inputs, tmp_path_factory):
+    """Runs a line once, in a new copy of the inputs."""
 
     @cache
-    def run(line, again=False):
+    def run(line):
         folder = shutil.copytree(inputs, tmp_path_factory.mktemp("run"), dirs_exist_ok=True)
-        with pytest.MonkeyPatch.context() as patch:
+        batches, convolutions = [], set()
+
+        def watch(module, arguments, output):
+            if getattr(output, "requires_grad", False):
+                if isinstance(module, Network) and len(output) > 2:  # fewer only measure the memory needed
+                    batches.append(arguments[0].detach().clone())
+                elif isinstance(module, torch.nn.Conv2d):
+                    convolutions.add((output.dtype, output.grad_fn.name() == "ConvolutionBackward0"))
+
+        with pytest.MonkeyPatch.context() as patch, register_module_forward_hook(watch):
             patch.chdir(folder)
             _spare_slow_work(patch, inputs)
             result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
-        new = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
-        files = {path: _content(folder / path) for path in new if not (inputs / path).exists()}
-        return result.exit_code, _timeless(result.stdout.replace(str(folder), "")), files, result.stderr
+        return Outcome(folder, result.exit_code, result.stdout, result.stderr, batches, convolutions)
 
     return run
 
 
 def _spare_slow_work(patch, inputs):
     patch.setattr("resnetkit.data.loading.cache.cache_folder", lambda: inputs.parent / "cache")
-    patch.setattr("resnetkit.api.results.write_run_report", lambda *args, **kwargs: None)
     patch.setattr("resnetkit.reports.charts.Chart.svg", "")
+    patch.setattr("resnetkit.api.results.write_run_report", lambda *args, **kwargs: None)
     patch.setattr("resnetkit.inference.loading.from_hub", lambda *args, **kwargs: trained()[0])
     patch.setattr("resnetkit.inference.export.state_dict._torchvision_name", lambda _: "resnet18")
 
 
-def _content(path):
-    """What must not depend on the clock, and is more than a record of the options."""
-    if path.suffix == ".json":
-        return json.loads(path.read_text()).get("result")
-    is_record = path.suffix in (".toml", ".jsonl", ".npz", ".pth") or path.stem == "checkpoint"
-    return None if is_record else path.read_bytes()
+CASES = [(line, *case) for line, cases in EFFECTS.items() for case in cases]
+ON_A_DEVICE = having("--device cuda:99", COMMANDS)
+READING = [case for option in DATA_OPTIONS for case in having(option, READERS)]
 
 
-def _timeless(text):
-    return re.sub(r'in (\d+ min )?\d+ s|"seconds": [\d.]+', "", text)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case[0].split()[0]} {case[1]}")
+def test_the_option_has_its_effect(case, run):
+    line, option, measure, without, with_it = case
+    changed = run(f"{line} {option}")
+    assert changed.status == 0, changed.errors
+    assert (measure(run(line)), measure(changed)) == (without, with_it)
 
 
-@pytest.mark.parametrize(("line", "option"), [(line, one) for line, some in EFFECTS.items() for one in some])
-def test_the_option_changes_the_result(line, option, outcome):
-    (status, *without, _), (status_with, *with_it, errors) = outcome(line), outcome(f"{line} {option}")
-    assert (status, status_with) == (0, 0), errors
-    assert with_it != without
+@pytest.mark.parametrize("line", COMMANDS, ids=lambda line: line.split()[0])
+def test_with_json_all_of_the_output_is_one_value(line, run):
+    value = run(f"{line} --json").json
+    assert COMMANDS[line] in (value[0] if isinstance(value, list) else value)
 
 
-@pytest.mark.parametrize("line", EFFECTS)
-def test_nothing_else_changes_it(line, outcome):
-    assert outcome(line)[:3] == outcome(line, again=True)[:3]
+def test_the_seed_decides_the_weights(run):
+    first, again, other = (run(f"{TRAIN}{more}") / "run" for more in ("", " --json", " --seed 1"))
+    assert same_model(first, again) and not same_model(first, other)
 
 
-@pytest.mark.parametrize("line", ON_A_DEVICE)
-def test_the_device_is_the_one_that_is_named(line, outcome):
-    status, _, _, errors = outcome(f"{line} --device cuda:99")
-    assert status == 1 and "no device cuda:99" in errors
+def test_samples_are_the_paths_that_are_drawn_of_each_length(run, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("resnetkit.studies.paths._mean_norm", lambda _, paths: drawn.append(len(paths)) or 1)
+    run("study paths photos --model model --seeds 1 --samples 5")
+    assert drawn == [5] * 4
 
 
-@pytest.mark.parametrize(("line", "option"), [(line, one) for line, some in READERS.items() for one in some])
-def test_how_to_read_the_data_reaches_the_reader(line, option, outcome):
-    status, _, _, errors = outcome(f"{line} photos {option}")
-    assert status == 1 and f"{option.split()[0]} is " in errors
+@pytest.mark.parametrize(("line", "option"), ON_A_DEVICE, ids=lambda text: text.split()[0])
+def test_the_device_is_the_one_that_is_named(line, option, run):
+    done = run(f"{line} {option}")
+    assert done.status == 1 and "no device cuda:99" in done.errors
 
 
-def test_the_options_of_an_onnx_export(outcome, monkeypatch):
+@pytest.mark.parametrize(("line", "option"), READING)
+def test_how_to_read_the_data_reaches_the_reader(line, option, run):
+    done = run(f"{line} photos {option}")
+    assert done.status == 1 and f"{option.split()[0]} is " in done.errors
+
+
+def test_the_options_of_an_onnx_export(run, monkeypatch):
     limits = []
     monkeypatch.setattr(making, "require_faithful", lambda _, max_drop: limits.append(max_drop))
-    _, shown, files, _ = outcome(f"export model --out a.onnx {ONNX_OPTIONS}")
-    graph = onnx.load_from_string(files[Path("a.onnx")])
+    done = run(f"export model --out a.onnx {ONNX_OPTIONS}")
+    graph = onnx.load(done / "a.onnx")
     facts = {entry.key: json.loads(entry.value) for entry in graph.metadata_props}
     assert facts["thresholds"] == {"probability": 0.8, "familiarity": 0.3} and limits == [0.9]
-    assert "On 6 pictures" in shown and "QuantizeLinear" in {node.op_type for node in graph.graph.node}
+    assert "On 6 pictures" in done.text and "QuantizeLinear" in {node.op_type for node in graph.graph.node}
 
 
 def test_no_option_is_left_out():
-    """`--overwrite` is in test_inference_commands.py."""
-    tried = {(line.split()[0], one.split()[0]) for line, some in (EFFECTS | READERS).items() for one in some}
-    tried |= {(line.split()[0], "--device") for line in ON_A_DEVICE}
-    tried |= {("export", word) for word in ONNX_OPTIONS.split()}
-    for name, command in typer.main.get_command(app).commands.items():
-        for option in command.params:
-            spellings = [*option.opts, *option.secondary_opts]
-            if spellings[0].startswith("--") and spellings != ["--overwrite"]:
-                assert any((name, spelling) in tried for spelling in spellings), (name, spellings)
+    cases = [*CASES, *ON_A_DEVICE, *READING, *((line, "--json") for line in COMMANDS)]
+    tried = {f"{line.split()[0]} {option.split()[0]}" for line, option, *_ in cases} | set(ELSEWHERE)
+    for name in typer.main.get_command(app).commands:
+        for spellings in options_of(name):
+            assert any({one, f"{name} {one}"} & tried for one in spellings), (name, spellings)

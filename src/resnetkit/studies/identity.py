@@ -82,7 +82,8 @@ def _responses(model: TrainedModel, batch: Sample) -> Responses:
 def _deepening(model: TrainedModel, images: torch.Tensor) -> Deepening:
     """Put a zeroed block after every block."""
     network = model.network
-    deeper = insert_blocks(network, range(len(network.blocks())))
+    with torch.random.fork_rng(devices=[]):
+        deeper = insert_blocks(network, range(len(network.blocks())))
     before, after = network(images), deeper(images)
     return Deepening(
         blocks_before=len(network.blocks()),
