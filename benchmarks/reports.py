@@ -14,6 +14,7 @@ from PIL import Image
 
 from resnetkit.inference import Evaluation
 from resnetkit.support.console import ConsoleProgress
+from resnetkit.tasks.single_label import SingleLabel, SingleLabelMetrics
 
 
 def median_seconds(work, repeat=5):
@@ -21,19 +22,22 @@ def median_seconds(work, repeat=5):
 
 
 def made_up_report(classes, images):
-    from resnetkit.reports.run import Mistake, RunReport
+    from resnetkit.reports.run import Example, RunReport
 
     random = np.random.default_rng(0)
     labels, guesses = random.integers(classes, size=(2, images))
     answers, confidence = np.where(random.random(images) < 0.9, labels, guesses), random.random(images)
-    columns = np.arange(images), labels, answers, answers, confidence, confidence, confidence < 0.1
+    rows, no_curves = np.arange(images), ((), np.empty((images, 0)), {})
+    metrics = SingleLabelMetrics(
+        tuple(map(str, range(classes))), labels, answers, confidence, confidence, *no_curves
+    )
     photo = Image.fromarray(random.integers(256, size=(192, 256, 3), dtype=np.uint8))
-    mistakes = [Mistake("a.jpg", "test", "0", "1", 0.9, 0.1, photo, photo)] * 12
+    mistakes = [Example("a.jpg", "test", metrics.mistake(0), photo, photo)] * 12
     return RunReport(
         title="benchmark",
         model="resnet50",
         seconds=60,
-        evaluation=Evaluation("test", tuple(map(str, range(classes))), True, 0, *columns),
+        evaluation=Evaluation("test", SingleLabel(), True, 0, rows, rows, confidence < 0.1, metrics, 0.9),
         views=1,
         records=[{"epoch": n, "loss": 1 / n, "accuracy": 1 - 1 / n} for n in range(1, 100)],
         mistakes=mistakes,

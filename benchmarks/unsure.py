@@ -20,8 +20,8 @@ from timing import heading, row
 
 import resnetkit as rk
 from resnetkit.data import open_dataset
-from resnetkit.inference.confidence import Judge, likeness, packed
-from resnetkit.inference.evaluation import score_split
+from resnetkit.inference.evaluation.scores import score_split
+from resnetkit.inference.prediction.confidence import likeness, packed
 from resnetkit.support.progress import SILENT
 
 STRANGERS = 15
@@ -31,7 +31,7 @@ MOST_CLASSES = 8
 def scored(model, split):
     batches = ((one.logits, one.descriptors) for one in score_split(model, split, "", SILENT))
     logits, descriptors = map(torch.cat, zip(*batches, strict=True))
-    return Judge(model.calibration)(logits, descriptors), descriptors
+    return model.postprocessor()(logits, descriptors), descriptors
 
 
 def neighbours(references, labels, descriptors):
@@ -65,7 +65,10 @@ def main(runs):
         model, test = rk.load(run), data.splits["test"]
         (verdict, descriptors), sample = scored(model, test), data.train.sample(100)
         references = scored(model, sample)[1]
-        wrong, sure = verdict.probabilities.argmax(1).numpy() != test.labels, ~verdict.unsure.numpy()
+        wrong, sure = (
+            verdict.reading["probabilities"].argmax(1).numpy() != test.labels,
+            ~verdict.unsure.numpy(),
+        )
         others = [
             scored(model, one.splits["test"].sample(STRANGERS))[0].unsure for one in sets if one is not data
         ]

@@ -17,7 +17,7 @@ from .api.study import study as study
 from .api.train import resume as resume
 from .api.train import train as train
 from .inference.classifier import Classifier as Classifier
-from .inference.prediction import Prediction as Prediction
+from .inference.prediction.streaming import Prediction as Prediction
 from .models.blocks import Bottleneck as Bottleneck
 from .models.blocks import PreActBlock as PreActBlock
 from .models.blocks import PreActBottleneck as PreActBottleneck

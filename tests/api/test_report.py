@@ -4,9 +4,9 @@ from PIL import Image
 from torch import nn
 
 import resnetkit as rk
-from resnetkit.api.report import doubtful, suspect_labels, worst_mistakes, write_run_report
+from resnetkit.api.report import suspect_labels, worst_mistakes, write_run_report
 from resnetkit.data import Preprocessing, open_dataset
-from resnetkit.inference import Classifier, Evaluation, evaluate
+from resnetkit.inference import Classifier, evaluate
 from resnetkit.support.progress import SILENT
 from tests.reports.reading import Page
 
@@ -34,7 +34,7 @@ def test_wrong_labels_are_found_and_shown_with_their_own_pictures():
         worst_mistakes(classifier, split, evaluation),
         suspect_labels(classifier, [(split, evaluation)]),
     ):
-        assert [(one.name, one.label, one.answer) for one in found] == [
+        assert [(one.name, one.mistake.label, one.mistake.predicted) for one in found] == [
             (split.names[i], "0", "1") for i in (17, 3)
         ]
         assert np.array_equal(found[0].picture, pictures[17])
@@ -67,11 +67,3 @@ def test_a_report_names_no_folder_that_the_data_or_the_model_lies_in(tmp_path):
         page = run.report.read_text(encoding="utf-8")
         assert "Left out 40.png: the file is empty." in page and "labels.csv" in page
         assert "my name" not in page and tmp_path.name not in page
-
-
-def test_a_hesitant_mistake_does_not_cast_doubt_on_a_label():
-    labels, predicted = np.array([0, 0, 1, 1]), np.array([1, 1, 1, 1])
-    confidence = np.array([0.6, 0.95, 0.9, 0.9])
-    of_label = np.where(labels == predicted, confidence, 1 - confidence)
-    columns = labels, predicted, predicted, confidence, of_label, confidence < 0
-    assert doubtful(Evaluation("test", ("a", "b"), True, 0, np.arange(4), *columns)).tolist() == [1]

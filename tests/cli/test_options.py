@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 import resnetkit as rk
 from resnetkit.cli.app import app
-from resnetkit.inference.export import making
+from resnetkit.inference.export import building
 from resnetkit.models import Network
 from tests.inference.toys import save_photos, trained
 from tests.training.helpers import blobs, records_of, same_model, stop_at
@@ -307,7 +307,7 @@ def test_how_to_read_the_data_reaches_the_reader(line, option, run):
 
 def test_the_options_of_an_onnx_export(run, monkeypatch):
     limits = []
-    monkeypatch.setattr(making, "require_faithful", lambda _, max_drop: limits.append(max_drop))
+    monkeypatch.setattr(building, "require_faithful", lambda _, max_drop: limits.append(max_drop))
     done = run(f"export model --out a.onnx {ONNX_OPTIONS}")
     graph = onnx.load(done / "a.onnx")
     facts = {entry.key: json.loads(entry.value) for entry in graph.metadata_props}

@@ -3,36 +3,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from resnetkit import UserError
 from resnetkit.data import Preprocessing, open_dataset
 from resnetkit.inference import Calibration, Thresholds, Views, calibrate, evaluate
-from resnetkit.inference.calibration import fit_temperature
-from resnetkit.inference.scoring import Scorer
+from resnetkit.inference.prediction.scoring import Scorer
 from resnetkit.models import architecture, build
 from resnetkit.support.progress import Progress
 from tests.inference.toys import SIDE, squares
 
 
-@given(st.floats(0.2, 5), st.integers(2, 12))
-def test_the_temperature_that_spoiled_honest_logits_is_found(temperature, classes):
-    generator = torch.Generator().manual_seed(0)
-    honest = 2 * torch.randn(6000, classes, generator=generator)
-    labels = torch.multinomial(honest.softmax(1), 1, generator=generator)[:, 0]
-    assert fit_temperature(honest * temperature, labels) == pytest.approx(temperature, rel=0.07)
-
-
-def test_a_few_right_answers_do_not_make_a_model_certain():
-    logits, labels = torch.tensor([[1.0, 0.0]] * 8), torch.zeros(8, dtype=torch.long)
-    assert (logits / fit_temperature(logits, labels)).softmax(1)[0, 0] == pytest.approx(0.9, abs=1e-3)
-
-
 @pytest.mark.parametrize("count", [5, 19, 60, 400])
 def test_no_more_familiar_pictures_are_flagged_than_asked(count):
     draws = torch.randn(500, count + 20, generator=torch.Generator().manual_seed(0))
-    limits = [Calibration(1.0, draws, row[:count]).least_likeness(Thresholds()) for row in draws]
+    limits = [Calibration(draws, row[:count]).least_likeness(Thresholds()) for row in draws]
     assert 0.01 < (draws[:, count:] < torch.tensor(limits)[:, None]).float().mean() < 0.065
 
 
@@ -56,8 +40,8 @@ def test_calibration_changes_confidence_and_no_label(classifier, dataset, count)
     raw, validation = replace(classifier, calibration=None), dataset.splits["validation"].subset(slice(count))
     calibrated, found = calibrate(raw, validation, dataset.train)
     assert found.calibrated and found.total == count
-    assert (found.predicted == evaluate(raw, validation).predicted).all()
-    assert found.confidence == pytest.approx(evaluate(calibrated, validation).confidence)
+    assert (found.metrics.predicted == evaluate(raw, validation).metrics.predicted).all()
+    assert found.metrics.confidence == pytest.approx(evaluate(calibrated, validation).metrics.confidence)
     assert len(calibrated.calibration.references) == len(calibrated.calibration.likenesses) > 90
 
 

@@ -13,7 +13,8 @@ from PIL import Image
 from torch import nn
 
 import resnetkit as rk
-from resnetkit.inference import Views, activation_maps, model_file, scoring
+from resnetkit.inference import Views, activation_maps, model_file
+from resnetkit.inference.prediction import scoring
 from resnetkit.kernels.convolution import convolution_kernel
 from resnetkit.support.tensor_files import write_tensors
 from tests.inference.toys import CLASSES, squares

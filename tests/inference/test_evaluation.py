@@ -2,43 +2,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.stats import binomtest
-from sklearn import metrics
 
 import resnetkit as rk
 from resnetkit.data import open_dataset
-from resnetkit.inference import Evaluation
 from tests.inference.toys import CLASSES, save_photos, squares
-
-
-def evaluation(labels, predicted, confidence=None):
-    labels, predicted = np.array(labels), np.array(predicted)
-    confidence = np.full(len(labels), 0.5) if confidence is None else np.array(confidence)
-    rest = (predicted, predicted, confidence, confidence, confidence < 0.6)
-    return Evaluation("test", tuple("abcd"), True, 0, np.arange(len(labels)), labels, *rest)
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=40))
-def test_scores_are_scikit_learns(pairs):
-    labels, predicted = zip(*pairs, strict=True)
-    found = evaluation(labels, predicted)
-    precision, recall, _, support = metrics.precision_recall_fscore_support(
-        labels, predicted, labels=range(4), average=None, zero_division=np.nan
-    )
-    ours = np.array([(c.precision, c.recall, c.support) for c in found.per_class], float)
-    np.testing.assert_allclose(ours, np.stack([precision, recall, support], 1))
-    assert found.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(labels, predicted))
-    assert (found.confusion() == metrics.confusion_matrix(labels, predicted, labels=range(4))).all()
-    wilson = binomtest(found.correct, found.total).proportion_ci(method="wilson")
-    assert found.interval == pytest.approx(tuple(wilson), abs=1e-6)
-
-
-def test_calibration_error_by_hand():
-    found = evaluation([0, 0, 0, 0], [0, 1, 0, 0], [1.0, 0.96, 0.55, 0.55])
-    assert found.calibration_error == pytest.approx((0.48 + 0.45) / 2)
 
 
 def test_copies_of_training_pictures_are_left_out_and_counted(classifier):

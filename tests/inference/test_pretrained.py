@@ -11,7 +11,7 @@ from PIL import Image
 from torch.testing import assert_close
 
 import resnetkit as rk
-from resnetkit.inference.pretrained import REPOSITORIES
+from resnetkit.inference.importing.pretrained import REPOSITORIES
 from resnetkit.models import architecture
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8)).resize((1652, 1200))

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 import resnetkit as rk
-from resnetkit.inference.scoring import Scorer
+from resnetkit.inference.prediction.scoring import Scorer
 from resnetkit.support.threads import thread_quota
 from tests.data.making import class_folders, photo
 from tests.training.helpers import TINY, Listener, same_model

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from resnetkit.api.loading import Model, load
-from resnetkit.inference.prediction import score_sources, sources_of
+from resnetkit.inference.prediction.streaming import score_sources, sources_of
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError, nothing_read
 from resnetkit.support.files import atomic, refuse_existing

@@ -1,5 +1,6 @@
 """`resnet evaluate`: a model's score on labelled pictures that it was not trained on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,41 +9,70 @@ import numpy as np
 from resnetkit.api.loading import Model, load
 from resnetkit.api.training_data import new_copies, open_for
 from resnetkit.data import DataOptions
-from resnetkit.inference import evaluation as scoring
-from resnetkit.inference.confidence import DEFAULT_THRESHOLDS, Thresholds
-from resnetkit.inference.evaluation import ClassScore
-from resnetkit.inference.selection import choose_split
+from resnetkit.inference.evaluation import scores
+from resnetkit.inference.evaluation.splits import choose_split
+from resnetkit.inference.prediction.confidence import DEFAULT_THRESHOLDS, Thresholds
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.progress import Progress
+from resnetkit.tasks.curves import ClassScore
+from resnetkit.tasks.regression import NumberScore
+from resnetkit.tasks.wording import Answer
 
 
 @dataclass(frozen=True)
 class Mistake:
     path: str
-    label: str
-    predicted: str
-    probability: float
+    label: Answer
+    predicted: Answer
+    probability: float | None  # of the predicted class, or of the label that is furthest off
 
 
 @dataclass(frozen=True)
 class Score:
+    """What every task reports. Each has a subclass with its own scores."""
+
+    task: str
     split: str
-    accuracy: float
-    interval: tuple[float, float]  # 95%
-    balanced_accuracy: float
-    correct: int
     total: int
     views: int
-    one_view_accuracy: float
     calibrated: bool
-    calibration_error: float
     unsure: float  # the share of the pictures
     seen_in_training: bool  # the run used pictures of this score, to learn from or to validate
     skipped: int  # the next two together
     training_copies: int
     left_out: list[dict[str, str]]  # unreadable files, and pictures of classes that the model never saw
-    per_class: list[ClassScore]
-    wrong: list[Mistake]  # the most confident first
+    per_class: Sequence[ClassScore | NumberScore]
+    wrong: list[Mistake]  # the worst first
+
+
+@dataclass(frozen=True)
+class SingleLabelScore(Score):
+    accuracy: float
+    interval: tuple[float, float]  # 95%
+    balanced_accuracy: float
+    correct: int
+    one_view_accuracy: float
+    calibration_error: float
+
+
+@dataclass(frozen=True)
+class MultiLabelScore(Score):
+    mean_average_precision: float
+    one_view_mean_average_precision: float
+    mean_f1: float
+    exact_match: float  # the share of the pictures whose every label is right
+
+
+@dataclass(frozen=True)
+class RegressionScore(Score):
+    mean_absolute_error: float
+    one_view_mean_absolute_error: float
+    baseline_error: float  # that of always guessing the median of the training labels
+    r_squared: float | None
+    coverage: float  # the share of the labels that lie in their 90% interval
+
+
+_SCORES = {"single-label": SingleLabelScore, "multi-label": MultiLabelScore, "regression": RegressionScore}
 
 
 def evaluate(
@@ -69,7 +99,7 @@ def evaluate(
     dataset = classifier.labelling(open_for(classifier, data, options, progress), progress)
     name, pictures = choose_split(classifier, dataset, split)
     copies = None if name == "train" else new_copies(classifier, pictures, progress)
-    found = scoring.evaluate(
+    found = scores.evaluate(
         classifier, pictures, progress, keep_copies=name == "train", also_seen=copies, thresholds=thresholds
     )
 
@@ -78,32 +108,17 @@ def evaluate(
     ]
     left_out = [{"path": problem.path, "error": problem.cause} for problem in problems]
     used = [prints for key, prints in classifier.fingerprints.items() if key in ("train", "validation")]
-    mistakes = sorted(np.flatnonzero(~found.right), key=lambda row: -found.confidence[row])
-    names, classes = pictures.names, classifier.classes
-    return Score(
-        split=name,
-        accuracy=found.accuracy,
-        interval=found.interval,
-        balanced_accuracy=found.balanced_accuracy,
-        correct=found.correct,
-        total=found.total,
+    names = pictures.names
+    mistakes = ((names[found.indices[row]], found.metrics.mistake(row)) for row in found.metrics.mistakes())
+    return _SCORES[found.task.name](
+        **found.summary() | {"split": name},
         views=classifier.views.count,
-        one_view_accuracy=found.one_view_accuracy,
         calibrated=found.calibrated,
-        calibration_error=found.calibration_error,
         unsure=float(found.unsure.mean()),
         seen_in_training=any(np.isin(pictures.fingerprints[found.indices], p).mean() > 0.5 for p in used),
         skipped=found.training_copies + len(left_out),
         training_copies=found.training_copies,
         left_out=left_out,
-        per_class=found.per_class,
-        wrong=[
-            Mistake(
-                names[found.indices[row]],
-                classes[found.labels[row]],
-                classes[found.predicted[row]],
-                float(found.confidence[row]),
-            )
-            for row in mistakes
-        ],
+        per_class=found.metrics.per_class,
+        wrong=[Mistake(path, one.label, one.predicted, one.probability) for path, one in mistakes],
     )

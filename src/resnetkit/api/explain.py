@@ -18,9 +18,8 @@ from resnetkit.data import Unreadable
 from resnetkit.data.sources.listing import class_name
 from resnetkit.data.sources.walking import MAP_MARK, MAP_SUFFIX, contents
 from resnetkit.inference.classifier import Classifier
-from resnetkit.inference.confidence import Judge
 from resnetkit.inference.explanation import activation_maps, class_index
-from resnetkit.inference.prediction import Batch, Prediction, path_of, predictions, sources_of
+from resnetkit.inference.prediction.streaming import Batch, Prediction, path_of, predictions, sources_of
 from resnetkit.reports.explanations import Explanation, explanation_page
 from resnetkit.reports.pictures import Box, overlay, shrunk
 from resnetkit.support.console import ConsoleProgress
@@ -29,6 +28,7 @@ from resnetkit.support.files import atomic, refuse_existing, refuse_inside, writ
 from resnetkit.support.prefetch import prefetch
 from resnetkit.support.progress import Progress
 from resnetkit.support.threads import thread_quota
+from resnetkit.tasks.wording import figure
 
 PAGE_NAME = "index.html"
 FILE_SIDE, PAGE_SIDE = 1024, 480  # pixels
@@ -39,8 +39,8 @@ TOP = 3
 @dataclass(frozen=True, eq=False)
 class Explained:
     prediction: Prediction
-    shown: str  # the class that the map is for
-    probability: float  # of that class
+    shown: str  # the class, label or number that the map is for
+    probability: float | None  # of that class or label
     file: Path  # the photo with the map over it
     map: np.ndarray  # (h, w), from 0 to 1, over the part of the photo that the model sees
     peak: tuple[float, float]  # x and y, as shares of the upright photo's width and height
@@ -64,7 +64,10 @@ def explain(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Explanations:
-    """Write each picture's map for the predicted class, or for `label`, and a page that shows them all."""
+    """Write each picture's map, and a page that shows them all.
+
+    The map is for `label`, or else for the predicted class, the likeliest label or the first number.
+    """
     progress = progress or ConsoleProgress()
     folder = Path(out)
     for earlier in (folder / PAGE_NAME, *folder.glob(f"*{MAP_SUFFIX}")):
@@ -137,14 +140,18 @@ def _map(
     name: str,
     file: Path,
 ) -> _Mapped:
-    judge, scores = Judge(classifier.calibration), classifier.scorer.score(picture[None])
-    (answer,) = predictions(Batch([path], [None], scores), judge, classifier.classes, TOP)
-    probabilities = judge(scores.logits, scores.descriptors).probabilities[0]
-    index = int(probabilities.argmax()) if chosen is None else chosen
+    postprocessor, scores = classifier.postprocessor(), classifier.scorer.score(picture[None])
+    (answer,) = predictions(Batch([path], [None], scores), postprocessor, classifier.classes, TOP)
+    probabilities = classifier.task.read(scores.logits).get("probabilities")
+    likeliest = 0 if probabilities is None else int(probabilities.argmax())
+    index = next(one for one in (chosen, answer.index, likeliest) if one is not None)
     heat = activation_maps(classifier, picture[None], [index])[0]
     left, top, right, bottom = map(round, classifier.preprocessing.box(*photo.size))
     box = left, top, right, bottom
-    shown, probability = classifier.classes[index], float(probabilities[index])
+    shown, probability = (
+        classifier.classes[index],
+        None if probabilities is None else float(probabilities[0, index]),
+    )
     return _Mapped(
         name, photo, box, Explained(answer, shown, probability, file, heat, _peak(heat, box, photo))
     )
@@ -159,9 +166,10 @@ def _draw(mapped: _Mapped) -> tuple[Explained, Explanation]:
     with atomic(result.file) as file:
         drawn.save(file, "PNG", compress_level=1, pnginfo=mark, icc_profile=None)
     small = shrunk(mapped.photo, PAGE_SIDE), shrunk(drawn, PAGE_SIDE)
-    return result, Explanation(
-        mapped.name, *small, result.shown, result.probability, answer.top, answer.unsure
-    )
+    likeliest = sorted((answer.probabilities or {}).items(), key=lambda pair: -pair[1])
+    top = answer.top or likeliest[: max(TOP, len(answer.labels or ()))]
+    amount = figure(answer.values[result.shown]) if answer.values else f"{result.probability:.1%}"
+    return result, Explanation(mapped.name, *small, result.shown, amount, top, answer.unsure)
 
 
 def _peak(heat: np.ndarray, box: Sequence[float], photo: Image.Image) -> tuple[float, float]:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from resnetkit.api.loading import Model, load
 from resnetkit.api.training_data import open_for
 from resnetkit.data import DataOptions
-from resnetkit.inference.confidence import DEFAULT_THRESHOLDS, Thresholds
 from resnetkit.inference.export.state_dict import write_state_dict
+from resnetkit.inference.prediction.confidence import DEFAULT_THRESHOLDS, Thresholds
 from resnetkit.inference.weights import require_finite
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError, import_extra
@@ -54,9 +54,15 @@ ONNX_VALUES_USAGE = """
 ONNX_RUN = """
     session = onnxruntime.InferenceSession({path!r})
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
-    probabilities, unsure = session.run(None, {{"images": images}})
-    print(classes[probabilities[0].argmax()], probabilities[0].max(), unsure[0])
+    {outputs} = session.run(None, {{"images": images}})
+    print({answer}, unsure[0])
 """
+ONNX_ANSWERS = {  # by the last output before `unsure`
+    "probabilities": "classes[probabilities[0].argmax()], probabilities[0].max()",
+    "label": "classes[label[0]], probabilities[0, label[0]]",
+    "labels": "[name for name, present in zip(classes, labels[0]) if present]",
+    "intervals": "dict(zip(classes, values[0].tolist())), intervals[0].tolist()",
+}
 TORCHVISION_USAGE = """
     import torch
     import torchvision
@@ -74,7 +80,9 @@ class Exported:
     format: str  # "onnx", "onnx-int8" or "torchvision"
     bytes: int
     usage: str  # a few lines of Python that use the file
-    difference: float | None = None  # the largest in a probability, between the float graph and the model
+    difference: float | None = (
+        None  # the largest in a probability or value, between the float graph and the model
+    )
     comparison: Comparison | None = None  # of int8 with float
 
 
@@ -137,7 +145,8 @@ def export(
         return Exported(path, "torchvision", path.stat().st_size, usage)
 
     with importing(progress, "ONNX"):
-        from resnetkit.inference.export.making import make_graph
+        from resnetkit.inference.export.building import make_graph
+        from resnetkit.inference.export.graph import output_names
 
     dataset = None if data is None else open_for(classifier, data, options, progress)
     graph, difference, comparison = make_graph(
@@ -146,7 +155,11 @@ def export(
     with atomic(path) as partial:
         partial.write_bytes(graph.SerializeToString())
     kind = "onnx-int8" if int8 else "onnx"
-    usage = _usage((ONNX_VALUES_USAGE if classifier.preprocessing.own_range else ONNX_USAGE) + ONNX_RUN, path)
+    reading, outputs = (
+        ONNX_VALUES_USAGE if classifier.preprocessing.own_range else ONNX_USAGE,
+        output_names(classifier),
+    )
+    usage = _usage(reading + ONNX_RUN, path, outputs=", ".join(outputs), answer=ONNX_ANSWERS[outputs[-2]])
     return Exported(path, kind, path.stat().st_size, usage, difference, comparison)
 
 

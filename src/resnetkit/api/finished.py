@@ -38,7 +38,7 @@ class Run:
     @property
     def interval(self) -> tuple[float, float]:
         """Where the accuracy on more such pictures lies, with 95% confidence."""
-        from resnetkit.inference.evaluation import wilson_interval
+        from resnetkit.tasks.single_label import wilson_interval
 
         return wilson_interval(self.accuracy, self.total)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from resnetkit.inference.pretrained import REPOSITORIES
+from resnetkit.inference.importing.pretrained import REPOSITORIES
 from resnetkit.models import NAMES, architecture
 from resnetkit.models.summary import Summary, summarise
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from resnetkit.api.loading import Model, load
-from resnetkit.inference.confidence import DEFAULT_THRESHOLDS, Thresholds
-from resnetkit.inference.prediction import Prediction, sources_of
-from resnetkit.reports.predictions import written_as_csv
+from resnetkit.inference.prediction.confidence import DEFAULT_THRESHOLDS, Thresholds
+from resnetkit.inference.prediction.streaming import Prediction, sources_of
+from resnetkit.reports.predictions import csv_columns, written_as_csv
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
 from resnetkit.support.files import atomic, refuse_existing
@@ -47,22 +47,20 @@ def stream_predictions(
             )
         refuse_existing(csv, overwrite)
     classifier = load(model, device=device, progress=progress)
-    sources = sources_of(inputs, file_column)
-    answers, top = classifier.stream(sources, top, thresholds, progress), min(top, len(classifier.classes))
+    answers = classifier.stream(sources_of(inputs, file_column), top, thresholds, progress)
     if csv is None:
         return answers
-    return (
-        _saved(answers, Path(csv), top)
-        if isinstance(csv, str | PathLike)
-        else written_as_csv(answers, csv, top)
-    )
+    columns = csv_columns(classifier.task.name, classifier.classes, top)
+    if isinstance(csv, str | PathLike):
+        return _saved(answers, Path(csv), columns)
+    return written_as_csv(answers, csv, columns)
 
 
-def _saved(answers: Iterable[Prediction], path: Path, top: int) -> Iterator[Prediction]:
+def _saved(answers: Iterable[Prediction], path: Path, columns: list[str]) -> Iterator[Prediction]:
     """An earlier file is replaced only by one that holds an answer."""
     answered, error = False, None
     with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        for answer in written_as_csv(answers, file, top):
+        for answer in written_as_csv(answers, file, columns):
             answered |= answer.error is None
             error = error or (answer.error and f" {answer.path}: {answer.error}.")
             yield answer

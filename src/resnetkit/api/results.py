@@ -17,7 +17,7 @@ def write_results(job: Job, classifier: Classifier, started: float) -> None:
     outcome.classifier.save(folder.model)
     score = outcome.result
 
-    final = {f"{name}_accuracy": one.accuracy for name, one in outcome.scores.items()}
+    final = {f"{name}_accuracy": one.value for name, one in outcome.scores.items()}
     *earlier, last = job.records or [{"phase": 0, "step": 0, "epoch": 0}]
     records = [*earlier, last | final]
     folder.write_metrics(records)
@@ -39,5 +39,5 @@ def write_results(job: Job, classifier: Classifier, started: float) -> None:
             suspects=[*job.suspects, *((splits[name], one) for name, one in outcome.scores.items())],
         )
     names = ("classes", "split", "accuracy", "balanced_accuracy", "one_view_accuracy", "correct", "total")
-    result = {name: getattr(score, name) for name in names}
+    result = {name: ({"classes": classifier.classes} | score.summary())[name] for name in names}
     write_result(folder, {"data": job.source, "recipe": job.recipe_name, **result, "seconds": seconds()})

@@ -9,7 +9,7 @@ import numpy as np
 
 from resnetkit.data import DataOptions, Dataset, Split, open_dataset
 from resnetkit.inference.classifier import Classifier
-from resnetkit.inference.evaluation import unsettled
+from resnetkit.inference.evaluation.splits import unsettled
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
 from resnetkit.support.text import counted

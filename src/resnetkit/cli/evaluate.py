@@ -1,7 +1,8 @@
 """`resnet evaluate`."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,6 +19,7 @@ from resnetkit.cli.options import (
 )
 from resnetkit.cli.output import JsonFlag, loading, print_json, print_line, print_table
 from resnetkit.support.text import counted
+from resnetkit.tasks.wording import METRICS, figure, headline, metric_value, price_of_recall, words
 
 if TYPE_CHECKING:
     from resnetkit.api.evaluate import Score
@@ -70,23 +72,30 @@ def evaluate(
     if as_json:
         return print_json(score)
     _print_summary(score)
-    _print_classes(score)
+    print_line()
+    if score.task == "regression":
+        _print_numbers(score.per_class)
+    else:
+        _print_classes(score.per_class, "Label" if score.task == "multi-label" else "Class")
     if listed := score.wrong[:wrong]:
         print_line()
-        print_line(f"Mistakes, the most confident first ({len(listed)} of {len(score.wrong):,}):")
-        rows = ((m.path, m.label, m.predicted, _percent(m.probability)) for m in listed)
-        print_table(["Picture", "Label", "Predicted", "Probability"], rows, right=["Probability"])
+        print_line(f"Mistakes, the worst first ({len(listed)} of {len(score.wrong):,}):")
+        columns = ["Picture", "Label", "Predicted", *["Probability"] * (score.task == "single-label")]
+        rows = ((m.path, words(m.label), words(m.predicted), _percent(m.probability)) for m in listed)
+        print_table(columns, (row[: len(columns)] for row in rows), right=["Probability"])
 
 
 def _print_summary(score: Score) -> None:
-    low, high = score.interval
-    which = "pictures" if score.split == "all" else f"{score.split} pictures"
-    print_line(f"Accuracy {score.accuracy:.2%}: {score.correct:,} of {score.total:,} {which}")
-    print_line(f"95% interval {low:.1%} to {high:.1%}; balanced accuracy {score.balanced_accuracy:.2%}")
+    facts = vars(score)
+    for line in headline(facts):
+        print_line(line)
     if score.views > 1:
-        print_line(f"With one view in place of {score.views}: {score.one_view_accuracy:.2%}")
-    state = "" if score.calibrated else " (uncalibrated)"
-    print_line(f"Calibration error {score.calibration_error:.3f}{state}; unsure of {score.unsure:.1%}")
+        metric = next(name for name in METRICS if name in facts)
+        print_line(
+            f"With one view in place of {score.views}: {metric_value(metric, facts[f'one_view_{metric}'], 2)}"
+        )
+    error = f"; calibration error {facts['calibration_error']:.3f}" if "calibration_error" in facts else ""
+    print_line(f"Unsure of {score.unsure:.1%}{error}{'' if score.calibrated else ' (uncalibrated)'}")
     if score.seen_in_training:
         print_line(TRAINED_ON if score.split == "train" else VALIDATED_ON)
     if score.training_copies:
@@ -98,14 +107,40 @@ def _print_summary(score: Score) -> None:
         print_line(f"Left out: {first}{f' and {len(others):,} more' if others else ''}: {cause}")
 
 
-def _print_classes(score: Score) -> None:
-    classes = [c for c in score.per_class if c.support or c.precision is not None]
-    print_line()
-    if len(classes) > SHOWN_CLASSES:
-        print_line(f"The weakest of {len(classes):,} classes (--json has all):")
-        classes = sorted((c for c in classes if c.support), key=lambda c: c.recall or 0)[:SHOWN_CLASSES]
-    columns = ["Class", "Precision", "Recall", "Pictures"]
-    rows = ((c.name, _percent(c.precision), _percent(c.recall), f"{c.support:,}") for c in classes)
+def _print_classes(scores: Sequence[Any], heading: str) -> None:
+    scores = [c for c in scores if c.support or c.precision is not None]
+    chosen = [c for c in scores if c.threshold is not None]
+    if len(scores) > SHOWN_CLASSES:
+        print_line(f"The weakest of {len(scores):,} (--json has all):")
+        scores = sorted((c for c in scores if c.support), key=lambda c: c.recall)[:SHOWN_CLASSES]
+    shares = {"Precision": "precision", "Recall": "recall"}
+    if all(c.average_precision is not None for c in scores if c.support):
+        shares |= {
+            "False alarms": "false_alarm_rate",
+            "Average precision": "average_precision",
+            "ROC area": "roc_auc",
+        }
+    rows = (
+        (c.name, *(_percent(getattr(c, key)) for key in shares.values()), f"{c.support:,}") for c in scores
+    )
+    print_table([heading, *shares, "Pictures"], rows, right=[*shares, "Pictures"])
+    if len(chosen) == 1:
+        print_line(price_of_recall(chosen[0]))
+
+
+def _print_numbers(scores: Sequence[Any]) -> None:
+    columns = ["Number", "Mean error", "Of the median", "R squared", "Interval", "It holds"]
+    rows = (
+        (
+            *(n.name, figure(n.mean_absolute_error), figure(n.baseline_error)),
+            *(
+                "-" if n.r_squared is None else f"{n.r_squared:.3f}",
+                f"+/-{figure(n.margin)}",
+                _percent(n.coverage),
+            ),
+        )
+        for n in scores
+    )
     print_table(columns, rows, right=columns[1:])
 
 

@@ -23,7 +23,7 @@ def explain(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the pictures and their page.")],
     label: Annotated[
         str | None,
-        typer.Option("--class", metavar="NAME", help="The class to map. By default the predicted one."),
+        typer.Option("--class", metavar="NAME", help="The class, label or number. By default the answer."),
     ] = None,
     file_column: FileColumnOption = None,
     device: DeviceOption = "auto",
@@ -44,7 +44,12 @@ def explain(
     )
     if as_json:
         rows = [
-            {"path": p.prediction.path, "label": p.prediction.label}
+            {"path": p.prediction.path}
+            | {
+                key: said
+                for key in ("label", "labels", "values")
+                if (said := getattr(p.prediction, key)) is not None
+            }
             | {key: getattr(p, key) for key in ("shown", "probability", "file", "peak")}
             for p in result.pictures
         ]

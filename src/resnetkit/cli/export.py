@@ -15,6 +15,7 @@ from resnetkit.cli.options import (
     ThresholdOption,
 )
 from resnetkit.cli.output import JsonFlag, OverwriteFlag, loading, print_json, print_line, print_table
+from resnetkit.tasks.wording import METRICS, metric_name, metric_value
 
 if TYPE_CHECKING:
     from resnetkit.inference.export.int8 import Comparison
@@ -71,7 +72,7 @@ def export(
     if result.comparison is not None:
         _print_comparison(result.comparison)
     elif result.difference is not None:
-        print_line(f"Checked in ONNX Runtime: no probability is off by more than {result.difference:.1g}.")
+        print_line(f"Checked in ONNX Runtime: no output is off by more than {result.difference:.1g}.")
     print_line()
     print_line("To use it:")
     print_line()
@@ -81,15 +82,15 @@ def export(
 
 def _print_comparison(comparison: Comparison) -> None:
     which = "" if comparison.split == "all" else f"{comparison.split} "
-    print_line(
-        f"On {comparison.total:,} {which}pictures, {comparison.agreement:.1%} of the labels stay the same."
-    )
+    print_line(f"On {comparison.total:,} {which}pictures, the answers agree to {comparison.agreement:.1%}.")
     print_line()
-    columns = ["", "MB", "Images/s", "Accuracy", "Unsure"]
+    metrics = [name for name in METRICS if getattr(comparison.int8, name) is not None]
+    columns = ["", "MB", "Images/s", *map(metric_name, metrics), "Unsure"]
     rows = (
         (
             *(name, f"{m.bytes / 1e6:.1f}", f"{m.images_per_second:,.0f}"),
-            *("-" if m.accuracy is None else f"{m.accuracy:.1%}", f"{m.unsure:.1%}"),
+            *(metric_value(metric, getattr(m, metric)) for metric in metrics),
+            f"{m.unsure:.1%}",
         )
         for name, m in (("float32", comparison.float32), ("int8", comparison.int8))
     )

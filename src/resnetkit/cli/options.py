@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-# The default of `inference.confidence.Thresholds`, which cannot be imported without PyTorch.
+# The default of `inference.prediction.confidence.Thresholds`, which cannot be imported without PyTorch.
 FAMILIARITY = 0.05
 
 ModelArgument = Annotated[

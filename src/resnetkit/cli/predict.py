@@ -24,9 +24,10 @@ from resnetkit.cli.output import (
     print_line,
 )
 from resnetkit.support.text import counted
+from resnetkit.tasks.wording import figure, words
 
 if TYPE_CHECKING:
-    from resnetkit.inference.prediction import Prediction
+    from resnetkit.inference.prediction.streaming import Prediction
 
 
 def predict(
@@ -94,12 +95,21 @@ def _noting_errors(answers: Iterable[Prediction], errors: list[tuple[str, str]])
 def _as_json(answer: Prediction, top: int) -> dict[str, Any]:
     if answer.error is not None:
         return {"path": answer.path, "error": answer.error}
-    row = {key: getattr(answer, key) for key in ("path", "label", "index", "probability", "unsure", "reason")}
+    keys = ("path", "label", "index", "labels", "probabilities", "values", "intervals")
+    row = {key: getattr(answer, key) for key in keys if getattr(answer, key) is not None}
+    row |= {"probability": answer.probability} if answer.top else {}
+    row |= {"unsure": answer.unsure, "reason": answer.reason}
     return row | ({"top": [{"label": name, "probability": p} for name, p in answer.top]} if top > 1 else {})
 
 
 def _print(answer: Prediction) -> None:
-    """Probability, class and file. The file comes last, since its width is not known in advance."""
-    for rank, (label, probability) in enumerate(answer.top):
-        verdict = f"  (unsure: {answer.reason})" if answer.unsure else ""
-        print_line(f"{probability:6.1%}  " + (label if rank else f"{label:<14}  {answer.path}{verdict}"))
+    """The file comes after the answer, since its width is not known in advance."""
+    lines = [f"{probability:6.1%}  {label}" for label, probability in answer.top]
+    if answer.probabilities is not None:
+        lines = [words([f"{name} {answer.probabilities[name]:.0%}" for name in answer.labels or ()])]
+    if answer.values and answer.intervals:
+        ends = {name: " to ".join(map(figure, pair)) for name, pair in answer.intervals.items()}
+        lines = [f"{name} {figure(value)} ({ends[name]})" for name, value in answer.values.items()]
+    verdict = f"  (unsure: {answer.reason})" if answer.unsure else ""
+    for rank, line in enumerate(lines):
+        print_line(line if rank else f"{line:<{22 if answer.top else 32}}  {answer.path}{verdict}")

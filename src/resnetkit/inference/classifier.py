@@ -14,15 +14,21 @@ from torch import nn
 
 from resnetkit.data import Dataset, Preprocessing
 from resnetkit.inference import model_file
-from resnetkit.inference.confidence import DEFAULT_THRESHOLDS, Calibration, Judge, Thresholds
-from resnetkit.inference.prediction import Prediction, predictions, score_sources, sources_of
-from resnetkit.inference.scoring import Scorer, device_of
-from resnetkit.inference.views import Views
+from resnetkit.inference.prediction.confidence import (
+    DEFAULT_THRESHOLDS,
+    Calibration,
+    Postprocessor,
+    Thresholds,
+)
+from resnetkit.inference.prediction.scoring import Scorer, device_of
+from resnetkit.inference.prediction.streaming import Prediction, predictions, score_sources, sources_of
+from resnetkit.inference.prediction.views import Views
 from resnetkit.inference.weights import fit, network_with
 from resnetkit.models import Architecture
 from resnetkit.models.describing import Changed, described
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
+from resnetkit.tasks import SingleLabel, Task
 
 # Tensors beside the network's. A state dict's names have no slash.
 _REFERENCES = "calibration/references"
@@ -33,20 +39,21 @@ COPIES = "copies"  # beside the splits' fingerprints: those of held-out copies o
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """A network with its classes and preprocessing, as `load` gives it.
+    """A network with its task, classes and preprocessing, as `load` gives it.
 
     It runs in float32, on the device that its network is on. Several threads may use it at once.
     """
 
     network: nn.Module = field(repr=False)
     architecture: Architecture | None  # None for a module of the user's own
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # the names of its outputs: classes, labels or numbers
     preprocessing: Preprocessing
     views: Views = field(default_factory=Views)
     calibration: Calibration | None = field(default=None, repr=False)
     fingerprints: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)  # uint64, by split
     file: Path | None = field(default=None, repr=False)  # that it was read from
     stated_classes: bool = False  # by the user or the file of an import, so that even numbers are names
+    task: Task = field(default_factory=SingleLabel)
 
     def __post_init__(self) -> None:
         if type(self.network).__module__.startswith("resnetkit.acceleration"):  # importing that takes a while
@@ -63,6 +70,9 @@ class Classifier:
     @cached_property
     def scorer(self) -> Scorer:
         return Scorer(self.network, self.preprocessing, self.views)
+
+    def postprocessor(self, thresholds: Thresholds = DEFAULT_THRESHOLDS) -> Postprocessor:
+        return Postprocessor(self.task, self.calibration, thresholds)
 
     def labelling(self, dataset: Dataset, progress: Progress = SILENT) -> Dataset:
         """`dataset` with its labels counting these classes."""
@@ -100,13 +110,16 @@ class Classifier:
         progress: Progress = SILENT,
     ) -> Iterator[Prediction]:
         """`predict`, with each answer given as soon as it is known."""
-        judge = Judge(self.calibration, thresholds)
-        sources = sources_of(inputs)
+        if top < 1:
+            raise UserError(f"top must be at least 1, not {top}.")
+        if top > 1 and not isinstance(self.task, SingleLabel):
+            raise UserError(f"top would have no effect: this model answers for all its {self.task.nouns[1]}.")
+        postprocessor, sources = self.postprocessor(thresholds), sources_of(inputs)
         with progress.task("Predicting", len(sources), "images") as advance:
             for batch in score_sources(self.scorer, sources, progress):
                 advance(len(batch.paths))
                 with progress.aside():
-                    yield from predictions(batch, judge, self.classes, top)
+                    yield from predictions(batch, postprocessor, self.classes, top)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file, whole or not at all. A network that it could not restore is refused."""
@@ -129,9 +142,9 @@ class Classifier:
             tuple(self.classes),
             self.preprocessing,
             self.views,
-            self.calibration.temperature if self.calibration else None,
+            self.task,  # type: ignore[arg-type]
             self.stated_classes,
-            Judge(self.calibration).least_probability,
+            self.postprocessor().least_probability,
         )
         model_file.write(Path(path), description, tensors)
 
@@ -145,10 +158,8 @@ class Classifier:
             if name.startswith(_FINGERPRINTS)
         }
         calibration = None
-        if said.temperature is not None:
-            calibration = Calibration(
-                said.temperature, tensors.pop(_REFERENCES), tensors.pop(_LIKENESSES), said.threshold
-            )
+        if _REFERENCES in tensors:
+            calibration = Calibration(tensors.pop(_REFERENCES), tensors.pop(_LIKENESSES), said.threshold)
         if model is not None:
             model.load_state_dict(fit(model, tensors, f"{path} does not fit this {type(model).__name__}"))
             try:
@@ -163,4 +174,4 @@ class Classifier:
                 "Load it in Python: resnetkit.load(path, model=your_module)"
             )
         parts = (said.architecture, said.classes, said.preprocessing, said.views, calibration, fingerprints)
-        return cls(model.eval(), *parts, path.absolute(), said.stated_classes)
+        return cls(model.eval(), *parts, path.absolute(), said.stated_classes, said.task)

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from resnetkit.inference.classifier import Classifier
-from resnetkit.inference.scoring import device_of, evaluating
+from resnetkit.inference.prediction.scoring import device_of, evaluating
 from resnetkit.models import ExtendedResNet, Network
 from resnetkit.models.heads import covariance_root
 from resnetkit.support.errors import UserError, unknown
+from resnetkit.tasks import Task
 
 FINER = 4  # points of a map for each cell of the network's last one, each way
 
@@ -32,9 +33,9 @@ def activation_maps(
             )
             wanted = torch.tensor(classes[start : start + size], device=device)
             if isinstance(network, Network) and classifier.scorer.ours:
-                maps.append(_from_head(network, images, wanted).cpu())
+                maps.append(_from_head(network, classifier.task, images, wanted).cpu())
             else:
-                maps.append(_from_gradient(network, images, wanted).cpu())
+                maps.append(_from_gradient(network, classifier.task, images, wanted).cpu())
     if not maps:
         return np.empty((0, 1, 1), np.float32)
     coarse = torch.cat(maps)
@@ -61,24 +62,27 @@ def class_index(classes: Sequence[str], label: str | int) -> int:
 
 
 @torch.enable_grad()
-def _from_head(network: Network, images: Tensor, classes: Tensor) -> Tensor:
+def _from_head(network: Network, task: Task, images: Tensor, classes: Tensor) -> Tensor:
     """The last map, weighted for the class. With a linear head the weights are `fc.weight`."""
     with torch.no_grad():
         stages = network.stages(images)
     if isinstance(network, ExtendedResNet) and network.covariance is not None:
-        return _from_covariance(network, network.covariance.reduce(stages[-2]), stages[-1], classes)
+        rows = task.evidence(network.fc.weight.detach().T).T[classes]
+        return _from_covariance(network, network.covariance.reduce(stages[-2]), stages[-1], rows)
     features = stages[-1].requires_grad_()
-    return _weighted(features, _evidence(network.fc(network.pool(features)), classes))
+    return _weighted(
+        features, task.evidence(network.fc(network.pool(features))).gather(1, classes[:, None]).sum()
+    )
 
 
-def _from_covariance(network: Network, reduced: Tensor, last: Tensor, classes: Tensor) -> Tensor:
-    """Each place's part in the class's logit, weighted by how strongly the last stage answers there.
+def _from_covariance(network: Network, reduced: Tensor, last: Tensor, rows: Tensor) -> Tensor:
+    """Each place's part in the logit of the head's `rows`, weighted by the last stage's strength there.
 
     Such a head finds some evidence in a plain background too, which would show as speckle.
     """
     reduced, last = reduced.detach().requires_grad_(), last.requires_grad_()
-    pooled, root, matrix = network.pool(last), covariance_root(reduced), network.fc.weight.detach()
-    weights = (matrix[classes] - matrix.mean(0)).split([pooled.shape[1], root.shape[1]], dim=1)
+    pooled, root = network.pool(last), covariance_root(reduced)
+    weights = rows.split([pooled.shape[1], root.shape[1]], dim=1)
     coarse = _weighted(
         last, (weights[0] * pooled / pooled.detach().norm(dim=1, keepdim=True).clamp(min=1e-12)).sum()
     )
@@ -93,7 +97,7 @@ def _from_covariance(network: Network, reduced: Tensor, last: Tensor, classes: T
 
 
 @torch.enable_grad()
-def _from_gradient(network: nn.Module, images: Tensor, classes: Tensor) -> Tensor:
+def _from_gradient(network: nn.Module, task: Task, images: Tensor, classes: Tensor) -> Tensor:
     """The same for any module, whose last map is found with hooks.
 
     The gradient is asked for through the images, so frozen weights do not matter.
@@ -115,12 +119,7 @@ def _from_gradient(network: nn.Module, images: Tensor, classes: Tensor) -> Tenso
             hook.remove()
     if not maps or maps[0] is images or not maps[0].requires_grad:
         raise UserError("This model has no feature map, so there is no class activation map to draw.")
-    return _weighted(maps[0], _evidence(logits, classes))
-
-
-def _evidence(logits: Tensor, classes: Tensor) -> Tensor:
-    """The softmax ignores whatever all classes share, so that is taken off."""
-    return (logits.gather(1, classes[:, None]) - logits.mean(1, keepdim=True)).sum()
+    return _weighted(maps[0], task.evidence(logits).gather(1, classes[:, None]).sum())
 
 
 def _weighted(features: Tensor, evidence: Tensor) -> Tensor:

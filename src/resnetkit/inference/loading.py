@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from resnetkit.inference.classifier import Classifier
+from resnetkit.inference.importing.pretrained import from_hub
 from resnetkit.inference.model_file import FILE_NAME
-from resnetkit.inference.pretrained import from_hub
 from resnetkit.inference.weights import fit, network_with
 from resnetkit.models import Architecture, Network, adapt_channels, architecture, build
 from resnetkit.support.errors import UserError, no_model

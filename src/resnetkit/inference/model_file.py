@@ -3,20 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 from torch import Tensor
 
 from resnetkit.data import Preprocessing
-from resnetkit.inference.confidence import UNCALIBRATED_THRESHOLD
-from resnetkit.inference.views import Views
+from resnetkit.inference.prediction.confidence import UNCALIBRATED_THRESHOLD
+from resnetkit.inference.prediction.views import Views
 from resnetkit.models import Architecture
 from resnetkit.support.errors import UserError
 from resnetkit.support.plain import plain
 from resnetkit.support.shell import quoted
 from resnetkit.support.tensor_files import ForeignFile, read_tensors, write_tensors
 from resnetkit.support.validation import validated
+from resnetkit.tasks.choosing import StoredTask
 
 KIND, FORMAT = "model file", 2
 FILE_NAME = "model.safetensors"
@@ -30,7 +31,7 @@ class Description:
     classes: tuple[str, ...]
     preprocessing: Preprocessing
     views: Views
-    temperature: Annotated[float, Field(gt=0)] | None  # None if uncalibrated
+    task: StoredTask
     stated_classes: bool = False
     threshold: Annotated[float, Field(ge=0, le=1)] = UNCALIBRATED_THRESHOLD
 
@@ -50,4 +51,11 @@ def read(path: Path) -> tuple[Description, dict[str, Tensor]]:
                 f"To convert a checkpoint from elsewhere, run: resnet import {quoted(path)} --out FILE"
             ) from error
         raise
-    return validated(Description, header, f"field of {path}:"), tensors
+    return validated(Description, _migrated(header), f"field of {path}:"), tensors
+
+
+def _migrated(header: dict[str, Any]) -> dict[str, Any]:
+    """A file from before there were tasks is single-label. Its temperature is null if it is uncalibrated."""
+    if "task" not in header:
+        header["task"] = {"name": "single-label", "temperature": header.pop("temperature", None) or 1.0}
+    return header

@@ -1,6 +1,7 @@
 """One kind of chart, described as plain data and drawn by Matplotlib as SVG."""
 
 import io
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,7 +56,7 @@ class Series:
     x: ArrayLike
     y: ArrayLike
     colour: str = BLUE
-    kind: Literal["line", "dashed", "dotted", "points", "marks", "bars"] = "line"
+    kind: Literal["line", "dashed", "dotted", "points", "marks", "cloud", "bars"] = "line"
     band: tuple[ArrayLike, ArrayLike] | None = None  # lowest and highest
 
 
@@ -78,7 +79,8 @@ class Chart:
     @cached_property
     def svg(self) -> str:
         file = io.StringIO()
-        with matplotlib.style.context(["default", STYLE]):
+        with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser's fonts draw the text.
             self._figure().savefig(
                 file, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
             )
@@ -120,6 +122,9 @@ def _draw(axes: Axes, series: Series) -> None:
     x, y = np.asarray(series.x, float), np.asarray(series.y, float)
     if series.kind == "bars":
         axes.bar(x, y, color=series.colour, label=series.label)
+        return
+    if series.kind == "cloud":
+        axes.plot(x, y, "o", color=series.colour, label=series.label, ms=4, alpha=0.45, mew=0)
         return
     axes.plot(
         x,

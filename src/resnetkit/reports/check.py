@@ -18,6 +18,7 @@ def check_page(findings: Findings, picture: Callable[[int], Image.Image]) -> str
     """`picture` gives the picture that a finding's `index` stands for, as `Dataset.image` does."""
     return render(
         "check.html",
+        [findings.name],
         title=findings.name,
         found=findings,
         picture=picture,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from resnetkit.reports.pages import render
+from resnetkit.reports.pages import common_path, render
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Explanation:
     picture: Image.Image
     overlay: Image.Image
     shown: str  # the class that the map is for
-    probability: float  # of that class
+    amount: str  # its probability or value
     top: Sequence[tuple[str, float]]  # the likeliest classes, the answer first
     unsure: bool
 
@@ -23,4 +23,5 @@ def explanation_page(
     title: str, explanations: Sequence[Explanation], errors: Sequence[tuple[str, str]] = ()
 ) -> str:
     """`errors` holds the name of each file that could not be read, and the cause."""
-    return render("explain.html", title=title, explanations=explanations, errors=errors)
+    names = [*(one.name for one in explanations), *(name for name, _ in errors)]
+    return render("explain.html", [common_path(names)], title=title, explanations=explanations, errors=errors)

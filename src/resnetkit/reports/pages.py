@@ -1,20 +1,33 @@
 """Templates to pages. Every value is escaped, so a user's text stays text."""
 
 import math
-from collections.abc import Sequence
-from functools import cache
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from resnetkit.reports.pictures import picture_uri
-from resnetkit.support.text import counted, duration, printable
+from resnetkit.support.text import counted, duration, printable, without_folders
+from resnetkit.tasks.wording import figure, price_of_recall, words
 
 
-def render(template: str, **values: Any) -> str:
-    """One page that needs no other file, no network and no script."""
-    return _environment().get_template(template).render(**values)
+def render(template: str, private: Sequence[str] = (), /, **values: Any) -> str:
+    """One page that needs no other file, no network and no script.
+
+    A page may be sent on, so it names no folder that one of the `private` paths lies in.
+    """
+    return _environment(private).get_template(template).render(**values)
+
+
+def common_path(names: Iterable[str]) -> str:
+    """The deepest path that all the absolute ones of `names` begin with."""
+    with suppress(ValueError):  # There are none, or they are on several drives.
+        return os.path.commonpath([name for name in names if Path(name).is_absolute()])
+    return ""
 
 
 def percent(share: float | None, digits: int = 1) -> str:
@@ -35,17 +48,18 @@ def setting(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _shown(value: Any) -> Any:
-    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+def _shown(value: Any, private: Sequence[str]) -> Any:
+    if not isinstance(value, str) or isinstance(value, Markup):
+        return value
+    return printable(without_folders(value, private) if os.sep in value else value)
 
 
-@cache
-def _environment() -> Environment:
+def _environment(private: Sequence[str]) -> Environment:
     environment = Environment(
         loader=PackageLoader("resnetkit.reports"),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=_shown,
+        finalize=lambda value: _shown(value, private),
         trim_blocks=True,
         lstrip_blocks=True,
     )
@@ -54,6 +68,9 @@ def _environment() -> Environment:
         listed=listed,
         setting=setting,
         counted=counted,
+        figure=figure,
+        words=words,
+        price_of_recall=price_of_recall,
         duration=duration,
         uri=picture_uri,
         number="{:,}".format,

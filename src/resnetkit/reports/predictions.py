@@ -1,7 +1,7 @@
 """Predictions as CSV, in which names stay text."""
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TextIO
 
 from resnetkit.support.text import printable
@@ -12,24 +12,45 @@ if TYPE_CHECKING:
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def written_as_csv(answers: Iterable[Prediction], file: TextIO, top: int) -> Iterator[Prediction]:
+def csv_columns(task: str, classes: Sequence[str], top: int) -> list[str]:
+    """A name of the user's has a prefix, so that it is never a formula or another column's name."""
+    names = list(map(printable, classes))
+    if task == "regression":
+        first, rest = [f"{kind}_{name}" for name in names for kind in ("value", "low", "high")], []
+    elif task == "multi-label":
+        first, rest = ["labels"], [f"probability_{name}" for name in names]
+    else:
+        first = ["label", "probability"]
+        rest = [f"{column}_{rank}" for rank in range(2, min(top, len(names)) + 1) for column in first]
+    return ["path", *first, "unsure", "reason", *rest, "error"]
+
+
+def written_as_csv(answers: Iterable[Prediction], file: TextIO, columns: list[str]) -> Iterator[Prediction]:
     """Pass `answers` on, with a row written for each."""
-    runners_up = [f"{column}_{rank}" for rank in range(2, top + 1) for column in ("label", "probability")]
-    columns = ["path", "label", "probability", "unsure", "reason", *runners_up, "error"]
     writer = csv.DictWriter(file, columns, lineterminator="\n")
     writer.writeheader()
     for answer in answers:
-        row = {"path": _text(answer.path), "error": _text(answer.error)}
-        if answer.error is None:
-            row |= {"unsure": str(answer.unsure).lower(), "reason": answer.reason or ""}
-        for rank, (label, probability) in enumerate(answer.top, start=1):
-            suffix = f"_{rank}" if rank > 1 else ""
-            row |= {f"label{suffix}": _text(label), f"probability{suffix}": f"{probability:.6f}"}
-        writer.writerow(row)
+        cells = {"path": as_text(answer.path), "error": as_text(answer.error), **_cells(answer)}
+        writer.writerow({printable(column): cell for column, cell in cells.items()})
         yield answer
 
 
-def _text(value: str | None) -> str:
+def _cells(answer: Prediction) -> dict[str, str]:
+    cells = {} if answer.error else {"unsure": str(answer.unsure).lower(), "reason": answer.reason or ""}
+    for rank, (label, probability) in enumerate(answer.top, start=1):
+        suffix = f"_{rank}" if rank > 1 else ""
+        cells |= {f"label{suffix}": as_text(label), f"probability{suffix}": f"{probability:.6f}"}
+    if answer.probabilities:
+        cells["labels"] = as_text(";".join(answer.labels or ()))
+        cells |= {f"probability_{name}": f"{share:.6f}" for name, share in answer.probabilities.items()}
+    if answer.values and answer.intervals:
+        for name, value in answer.values.items():
+            numbers = zip(("value", "low", "high"), (value, *answer.intervals[name]), strict=True)
+            cells |= {f"{kind}_{name}": f"{number:.10g}" for kind, number in numbers}
+    return cells
+
+
+def as_text(value: str | None) -> str:
     """A cell that a spreadsheet shows as text and does not compute."""
     text = printable(value or "")
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

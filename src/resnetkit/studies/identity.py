@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from resnetkit.inference.scoring import device_of
+from resnetkit.inference.prediction.scoring import device_of
 from resnetkit.studies.sample import Sample, SampleInfo
 from resnetkit.studies.settings import IdentitySettings
 from resnetkit.studies.statistics import BlockStatistics, block_statistics, layer_statistics

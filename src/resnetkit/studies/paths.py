@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from resnetkit.inference.scoring import device_of
+from resnetkit.inference.prediction.scoring import device_of
 from resnetkit.models import Block, PreActBlock, has_known_forward
 from resnetkit.models.heads import BypassedStage
 from resnetkit.studies.sample import SampleInfo

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from resnetkit.data import Dataset, Preprocessing, Split, in_order
-from resnetkit.inference.scoring import device_of
+from resnetkit.inference.prediction.scoring import device_of
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
 from resnetkit.training.memory import free_memory, kept_for_backward

@@ -10,8 +10,7 @@ import torch
 
 from resnetkit.data import Dataset
 from resnetkit.inference import Classifier, load
-from resnetkit.inference.evaluation import unseen
-from resnetkit.inference.selection import choose_split
+from resnetkit.inference.evaluation.splits import choose_split, unseen
 from resnetkit.models import Network
 from resnetkit.models.summary import summarise
 from resnetkit.studies.sample import Sample, sample

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from resnetkit.support.errors import UserError, unknown
 from resnetkit.tasks.curves import Curve
+from resnetkit.tasks.wording import Answer, words
 
 type Reading = dict[str, Tensor]
 
@@ -24,7 +25,8 @@ class Task(ABC):
 
     name: str
     metric: ClassVar[str]  # the key of the headline score in results and logs
-    noun: ClassVar[str]  # for what the outputs stand for
+    nouns: ClassVar[tuple[str, str]]  # what one output stands for, and several
+    smallest_probability: ClassVar[float] = 1e-12  # that another runtime computes as we do
 
     @classmethod
     def for_labels(cls, labels: np.ndarray) -> Self:
@@ -77,17 +79,40 @@ class Task(ABC):
     def read(self, outputs: Tensor) -> Reading:
         """What the outputs say. The ONNX file runs this too, and its outputs have these names."""
 
+    def unsquashed(self, reading: Reading) -> Tensor:
+        """A reading on the scale of the outputs, where a confident answer cannot hide a difference."""
+        return reading["probabilities"].clamp(min=self.smallest_probability).log()
+
+    def evidence(self, outputs: Tensor) -> Tensor:
+        """The part of the outputs that bears on the answer, which an activation map explains."""
+        return outputs
+
+    @abstractmethod
+    def predicted(self, reading: Reading) -> np.ndarray:
+        """The answers, in the form of labels."""
+
     @abstractmethod
     def confidence(self, reading: Reading) -> Tensor:
         """(N,): the probability of each answer, by which a picture is marked ambiguous."""
 
     @abstractmethod
     def answers(self, reading: Reading, classes: Sequence[str], top: int) -> list[dict[str, Any]]:
-        """For each picture, the fields of a prediction that this task fills."""
+        """For each picture, the fields of a `Prediction` that this task fills."""
 
     @abstractmethod
     def metrics(self, reading: Reading, labels: np.ndarray, classes: Sequence[str]) -> Metrics:
         """The answers beside the truth."""
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """A picture whose label and answer differ."""
+
+    label: Answer
+    predicted: Answer
+    output: int  # the one that is most to blame
+    severity: float  # by which to rank the mistakes of one model
+    probability: float | None = None  # that the model gives to that output
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +137,10 @@ class Metrics(ABC):
     def summary(self) -> dict[str, Any]:
         """The scores of the whole, by the names that results give them."""
 
+    @abstractmethod
+    def qualities(self) -> dict[str, float]:
+        """Scores that are 1 for a perfect model, and that a smaller copy of the model must keep."""
+
     @property
     @abstractmethod
     def per_class(self) -> Sequence[Any]:
@@ -130,12 +159,14 @@ class Metrics(ABC):
         """The rows whose labels are hard to believe, the least believable first."""
 
     @abstractmethod
-    def worst_output(self, row: int) -> int:
-        """The output that is most to blame for a mistake."""
+    def mistake(self, row: int) -> Mistake: ...
 
     @abstractmethod
+    def named(self, label: Any) -> Answer:
+        """A row of `labels` or `predicted`, with the names of the outputs."""
+
     def in_words(self, label: Any) -> str:
-        """A row of `labels` or `predicted`, as a person would write it."""
+        return words(self.named(label))
 
 
 def class_weights(weights: Mapping[str, float], classes: Sequence[str]) -> Tensor | None:

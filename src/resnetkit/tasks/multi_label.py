@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from resnetkit.tasks.base import Metrics, Reading, Task
+from resnetkit.tasks.base import Metrics, Mistake, Reading, Task
 from resnetkit.tasks.curves import ClassScore, Curve
 from resnetkit.tasks.temperature import doubt, fit_temperature
 
@@ -27,7 +27,8 @@ class MultiLabel(Task):
     thresholds: tuple[Annotated[float, Field(ge=0, le=1)], ...] = ()
 
     metric: ClassVar[str] = "mean_average_precision"
-    noun: ClassVar[str] = "label"
+    nouns: ClassVar[tuple[str, str]] = ("label", "labels")
+    smallest_probability: ClassVar[float] = 1e-4  # ONNX Runtime's sigmoid is only good to about 1e-7.
 
     @classmethod
     def for_labels(cls, labels: np.ndarray) -> Self:
@@ -64,7 +65,13 @@ class MultiLabel(Task):
 
     def read(self, outputs: Tensor) -> Reading:
         probabilities = (outputs / self.temperature).sigmoid()
-        return {"probabilities": probabilities, "labels": probabilities >= torch.tensor(self.thresholds)}
+        return {
+            "probabilities": probabilities,
+            "labels": probabilities >= outputs.new_tensor(self.thresholds),
+        }
+
+    def predicted(self, reading: Reading) -> np.ndarray:
+        return reading["labels"].numpy()
 
     def confidence(self, reading: Reading) -> Tensor:
         """That of the least certain yes or no."""
@@ -109,6 +116,10 @@ class MultiLabelMetrics(Metrics):
             "exact_match": float((self.labels == self.predicted).all(1).mean()),
         }
 
+    def qualities(self) -> dict[str, float]:
+        summary = self.summary()
+        return {"mean average precision": summary["mean_average_precision"], "mean F1": summary["mean_f1"]}
+
     @property
     def per_class(self) -> list[ClassScore]:
         tallies = (self.labels & self.predicted, self.predicted, self.labels)
@@ -129,11 +140,13 @@ class MultiLabelMetrics(Metrics):
         rows = self.mistakes()
         return rows[self._errors(rows).max(1) > 1 - SUSPICIOUS]
 
-    def worst_output(self, row: int) -> int:
-        return int(self._errors(row).argmax())
+    def mistake(self, row: int) -> Mistake:
+        errors, both = self._errors(row), (self.named(self.labels[row]), self.named(self.predicted[row]))
+        worst = int(errors.argmax())
+        return Mistake(*both, worst, float(errors[worst]), float(self.probabilities[row, worst]))
 
-    def in_words(self, label: Any) -> str:
-        return ", ".join(self.classes[index] for index in np.flatnonzero(label)) or "no label"
+    def named(self, label: Any) -> list[str]:
+        return [self.classes[index] for index in np.flatnonzero(label)]
 
     def _errors(self, rows: Any) -> np.ndarray:
         """How far each wrong label's probability is from the truth, and -1 for the right ones."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from resnetkit.support.errors import UserError
-from resnetkit.tasks.base import Metrics, Reading, Task
+from resnetkit.tasks.base import Metrics, Mistake, Reading, Task
 from resnetkit.tasks.curves import conformal_rank
 
 COVERAGE = 0.9
@@ -33,7 +33,7 @@ class Regression(Task):
     margin: tuple[float, ...] = ()  # how far the 90% interval reaches to either side
 
     metric: ClassVar[str] = "mean_absolute_error"
-    noun: ClassVar[str] = "number"
+    nouns: ClassVar[tuple[str, str]] = ("number", "numbers")
 
     @classmethod
     def for_labels(cls, labels: np.ndarray) -> Self:
@@ -80,6 +80,15 @@ class Regression(Task):
         values = (outputs.double() * std + mean).maximum(low).minimum(high)
         ends = [(values - margin).maximum(low), (values + margin).minimum(high)]
         return {"values": values, "intervals": torch.stack(ends, 2)}
+
+    def unsquashed(self, reading: Reading) -> Tensor:
+        return (
+            torch.cat([reading["values"][..., None], reading["intervals"]], 2)
+            / torch.tensor(self.std)[:, None]
+        )
+
+    def predicted(self, reading: Reading) -> np.ndarray:
+        return reading["values"].numpy()
 
     def confidence(self, reading: Reading) -> Tensor:
         """A number is never ambiguous, since its interval says how far to trust it."""
@@ -128,6 +137,9 @@ class RegressionMetrics(Metrics):
             summary[name] = float(np.mean(known)) if known else None
         return summary
 
+    def qualities(self) -> dict[str, float]:
+        return {"closeness, in standard deviations,": 1 - float(self._errors(slice(None)).mean())}
+
     @property
     def per_class(self) -> list[NumberScore]:
         return [
@@ -153,17 +165,12 @@ class RegressionMetrics(Metrics):
         rows = self.mistakes()
         return rows[(self._errors(rows) > SUSPICIOUS * self._errors(slice(None)).mean(0)).any(1)]
 
-    def worst_output(self, row: int) -> int:
-        return int(self._errors(row).argmax())
+    def mistake(self, row: int) -> Mistake:
+        errors, both = self._errors(row), (self.named(self.labels[row]), self.named(self.predicted[row]))
+        return Mistake(*both, int(errors.argmax()), float(errors.max()))
 
-    def in_words(self, label: Any) -> str:
-        pairs = zip(self.classes, map(figure, label), strict=True)
-        return ", ".join(map(" ".join, pairs)) if len(label) > 1 else figure(label[0])
+    def named(self, label: Any) -> dict[str, float]:
+        return dict(zip(self.classes, label.tolist(), strict=True))
 
     def _errors(self, rows: Any) -> np.ndarray:
         return abs(self.predicted[rows] - self.labels[rows]) / self.task.std
-
-
-def figure(value: float) -> str:
-    """Four significant digits, but all the digits before the point."""
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from resnetkit.support.errors import UserError
-from resnetkit.tasks.base import Metrics, Reading, Task
+from resnetkit.tasks.base import Metrics, Mistake, Reading, Task
 from resnetkit.tasks.curves import ClassScore, Curve
 from resnetkit.tasks.temperature import doubt, fit_temperature
 
@@ -32,7 +32,7 @@ class SingleLabel(Task):
     threshold: Annotated[float, Field(ge=0, le=1)] = 0.5
 
     metric: ClassVar[str] = "accuracy"
-    noun: ClassVar[str] = "class"
+    nouns: ClassVar[tuple[str, str]] = ("class", "classes")
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
         return labels
@@ -71,18 +71,28 @@ class SingleLabel(Task):
         return self
 
     def read(self, outputs: Tensor) -> Reading:
-        ranks = probabilities = (outputs / self.temperature).softmax(1)
-        if self.positive is not None:
-            is_positive = torch.arange(outputs.shape[1]) == self.positive
-            ranks = ranks + is_positive * torch.where(probabilities >= self.threshold, 2.0, -2.0)
-        return {"probabilities": probabilities, "label": ranks.argmax(1)}
+        """It has a `label` only if that can differ from the likeliest class."""
+        probabilities = (outputs / self.temperature).softmax(1)
+        if self.positive is None:
+            return {"probabilities": probabilities}
+        is_positive = torch.arange(outputs.shape[1], device=outputs.device) == self.positive
+        first_or_last = torch.where(probabilities >= self.threshold, 2.0, -1.0)
+        label = torch.where(is_positive, first_or_last, probabilities).argmax(1)
+        return {"probabilities": probabilities, "label": label}
+
+    def evidence(self, outputs: Tensor) -> Tensor:
+        """The softmax ignores whatever all classes share."""
+        return outputs - outputs.mean(1, keepdim=True)
+
+    def predicted(self, reading: Reading) -> np.ndarray:
+        return _label(reading).numpy()
 
     def confidence(self, reading: Reading) -> Tensor:
-        return reading["probabilities"].gather(1, reading["label"][:, None])[:, 0]
+        return reading["probabilities"].gather(1, _label(reading)[:, None])[:, 0]
 
     def answers(self, reading: Reading, classes: Sequence[str], top: int) -> list[dict[str, Any]]:
         probabilities = reading["probabilities"]
-        order = probabilities.scatter(1, reading["label"][:, None], torch.inf).topk(min(top, len(classes)))
+        order = probabilities.scatter(1, _label(reading)[:, None], torch.inf).topk(min(top, len(classes)))
         answers = []
         rows = zip(order.indices.tolist(), probabilities.gather(1, order.indices).tolist(), strict=True)
         for indices, values in rows:
@@ -99,13 +109,17 @@ class SingleLabel(Task):
         return SingleLabelMetrics(
             tuple(classes),
             labels,
-            reading["label"].numpy(),
+            self.predicted(reading),
             self.confidence(reading).numpy(),
             probabilities[np.arange(len(labels)), labels],
             charted,
             probabilities[:, list(charted)],
             thresholds,
         )
+
+
+def _label(reading: Reading) -> Tensor:
+    return reading["label"] if "label" in reading else reading["probabilities"].argmax(1)
 
 
 @dataclass(frozen=True)
@@ -131,6 +145,11 @@ class SingleLabelMetrics(Metrics):
     def right(self) -> np.ndarray:
         return self.predicted == self.labels
 
+    @property
+    def loss(self) -> float:
+        """The mean cross-entropy."""
+        return float(-np.log(self.label_probability.clip(min=np.finfo(np.float32).tiny)).mean())
+
     def summary(self) -> dict[str, Any]:
         correct, bins = int(self.right.sum()), self.reliability()
         return {
@@ -140,6 +159,10 @@ class SingleLabelMetrics(Metrics):
             "correct": correct,
             "calibration_error": sum(abs(b.confidence - b.accuracy) * b.count for b in bins) / self.total,
         }
+
+    def qualities(self) -> dict[str, float]:
+        chosen = [s for s in self.per_class if s.threshold is not None and s.recall is not None]
+        return {"accuracy": float(self.right.mean())} | {f"recall of {s.name}": s.recall or 0 for s in chosen}
 
     @property
     def per_class(self) -> list[ClassScore]:
@@ -156,11 +179,6 @@ class SingleLabelMetrics(Metrics):
     def curves(self) -> dict[str, Curve]:
         columns = zip(self.charted, self.charted_probabilities.T, strict=True)
         return {self.classes[index]: Curve.of(column, self.labels == index) for index, column in columns}
-
-    def confusion(self) -> np.ndarray:
-        """Counts, with a row for each true class and a column for each predicted one."""
-        size = len(self.classes)
-        return np.bincount(self.labels * size + self.predicted, minlength=size * size).reshape(size, size)
 
     def reliability(self) -> list[Bin]:
         """Those of `BINS` equal ranges of confidence that hold any pictures."""
@@ -184,10 +202,12 @@ class SingleLabelMetrics(Metrics):
         rows = np.flatnonzero(~self.right & (self.confidence >= typical.clip(min=0.5)[self.predicted]))
         return rows[np.argsort(self.label_probability[rows], kind="stable")]
 
-    def worst_output(self, row: int) -> int:
-        return int(self.predicted[row])
+    def mistake(self, row: int) -> Mistake:
+        label, predicted = self.labels[row], int(self.predicted[row])
+        severity, probability = -float(self.label_probability[row]), float(self.confidence[row])
+        return Mistake(self.named(label), self.named(predicted), predicted, severity, probability)
 
-    def in_words(self, label: Any) -> str:
+    def named(self, label: Any) -> str:
         return self.classes[label]
 
 

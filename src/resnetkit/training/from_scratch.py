@@ -119,6 +119,6 @@ def watcher(classifier: Classifier, dataset: Dataset) -> Validate | None:
 
     def validate() -> dict[str, float]:
         score = evaluate(classifier, watched, keep_copies=True)
-        return {"validation_accuracy": score.accuracy, "validation_loss": score.loss}
+        return {"validation_accuracy": score.value, "validation_loss": score.metrics.loss}  # type: ignore[attr-defined]
 
     return validate

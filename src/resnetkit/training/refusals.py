@@ -7,7 +7,7 @@ from pathlib import Path
 from torch import nn
 
 from resnetkit.data import Augmentation, DataOptions
-from resnetkit.inference.pretrained import repository_of
+from resnetkit.inference.importing.pretrained import repository_of
 from resnetkit.models import Architecture, architecture
 from resnetkit.support.errors import UserError, no_model, unknown
 from resnetkit.support.validation import check_fields, validated

@@ -8,7 +8,7 @@ from resnetkit.data import Split
 from resnetkit.gpu.switches import exactly
 from resnetkit.inference import Classifier, Evaluation, calibrate, evaluate
 from resnetkit.inference.classifier import COPIES
-from resnetkit.inference.evaluation import unseen
+from resnetkit.inference.evaluation.splits import unseen
 from resnetkit.support.text import counted
 from resnetkit.support.threads import keep_torch_to_quota
 from resnetkit.training.devices import own_generators, seed_generators

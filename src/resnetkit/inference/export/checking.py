@@ -6,18 +6,18 @@ from collections.abc import Iterable
 import numpy as np
 import onnx
 import onnxruntime
+import torch
 from PIL import Image
 
 from resnetkit.data.images.ranges import Range
 from resnetkit.inference.classifier import Classifier
-from resnetkit.inference.confidence import Judge, Thresholds
 from resnetkit.inference.export.graph import resizing_graph
+from resnetkit.inference.prediction.confidence import Thresholds
 from resnetkit.support.errors import UserError
 from resnetkit.support.threads import thread_quota
+from resnetkit.tasks.base import Reading
 
-# On the logarithms of the probabilities, so that a confident answer cannot hide a wrong graph.
-TOLERANCE = 0.01
-SMALLEST_PROBABILITY = 1e-12
+TOLERANCE = 0.01  # on the scale of the network's outputs
 PIXEL_TOLERANCE = 1.0  # levels, on average: two resizers round differently
 
 
@@ -45,16 +45,23 @@ class Runtime:
         self.rates.append(len(pictures) / (time.perf_counter() - started))
         return outputs
 
+    def answers(self, pictures: np.ndarray) -> tuple[Reading, np.ndarray]:
+        """The task's reading of a batch, and which of its pictures are unsure."""
+        *outputs, unsure = self(pictures)
+        names = (output.name for output in self.session.get_outputs())
+        return dict(zip(names, map(torch.from_numpy, outputs), strict=False)), unsure
+
 
 def check(
     model: onnx.ModelProto, classifier: Classifier, thresholds: Thresholds, real: Iterable[np.ndarray] = ()
 ) -> float:
-    """The largest difference in a probability, or an error if the graph is not the classifier.
+    """The largest difference in a probability or value, or an error if the graph is not the classifier.
 
     Its resizing is held against Pillow's, and its answers against the classifier's for those same pixels. The
     batches are made-up pictures of several shapes and counts, and then the `real` ones.
     """
-    preprocessing, judge = classifier.preprocessing, Judge(classifier.calibration, thresholds)
+    preprocessing, task = classifier.preprocessing, classifier.task
+    postprocessor = classifier.postprocessor(thresholds)
     run, resize = (
         Runtime(graph, preprocessing.own_range) for graph in (model, resizing_graph(preprocessing))
     )
@@ -67,16 +74,19 @@ def check(
         _require(np.abs(resized.astype(int) - pillows).mean() <= PIXEL_TOLERANCE, "resize as the model does")
 
         scores = classifier.scorer.score(resized)
-        verdict = judge(scores.logits, scores.descriptors)
-        expected = verdict.probabilities.numpy()
-        if not np.isfinite(expected).all():
+        if not scores.logits.isfinite().all():
             raise UserError("The model's own answers are not finite numbers, so nothing was written.")
-        found, unsure = run(pictures)
-        ours, theirs = np.log(np.maximum([expected, found], SMALLEST_PROBABILITY))
-        _require(np.abs(ours - theirs).max() <= TOLERANCE, "give the model's answers")
+        verdict = postprocessor(scores.logits, scores.descriptors)
+        expected, (found, unsure) = verdict.reading, run.answers(pictures)
+        gap = (task.unsquashed(found) - task.unsquashed(expected)).abs().max()
+        _require(gap <= TOLERANCE, "give the model's answers")
         on_a_threshold = 1
         _require((unsure != verdict.unsure.numpy()).sum() <= on_a_threshold, "doubt what the model doubts")
-        worst = max(worst, float(np.abs(found - expected).max()))
+        for name in expected:
+            if expected[name].is_floating_point():
+                worst = max(worst, float((found[name] - expected[name]).abs().max()))
+            else:
+                _require((found[name] != expected[name]).sum() <= on_a_threshold, "decide as the model does")
     return worst
 
 

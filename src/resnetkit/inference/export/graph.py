@@ -1,4 +1,4 @@
-"""The ONNX graph: from decoded pictures of any one size to `probabilities` and `unsure`."""
+"""The ONNX graph: from decoded pictures of any one size to the task's answers and `unsure`."""
 
 import json
 import logging
@@ -14,14 +14,14 @@ from torch import Tensor, nn
 
 from resnetkit.data import Preprocessing
 from resnetkit.inference.classifier import Classifier
-from resnetkit.inference.confidence import Judge, Thresholds
-from resnetkit.inference.scoring import Scorer, evaluating
+from resnetkit.inference.prediction.confidence import Thresholds
+from resnetkit.inference.prediction.scoring import Scorer, evaluating
 from resnetkit.support.errors import UserError
 from resnetkit.support.plain import plain
 
 FORMAT = 2
 OPSET = 18  # the first whose Resize has Pillow's antialiasing
-INPUT, RESIZED, OUTPUTS = "images", "resized", ("probabilities", "unsure")
+INPUT, RESIZED = "images", "resized"
 
 # Pillow's filters in ONNX's terms.
 _FILTERS = {"bilinear": 'mode = "linear"', "bicubic": 'mode = "cubic", cubic_coeff_a = -0.5'}
@@ -34,12 +34,16 @@ class _Deployed(nn.Module):
     def __init__(self, classifier: Classifier, thresholds: Thresholds) -> None:
         super().__init__()
         self.scorer = Scorer(classifier.network, classifier.preprocessing, classifier.views)
-        self.judge = Judge(classifier.calibration, thresholds)
+        self.postprocessor = classifier.postprocessor(thresholds)
 
-    def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pictures: Tensor) -> tuple[Tensor, ...]:
         scores = self.scorer(pictures)
-        verdict = self.judge(scores.logits, scores.descriptors)
-        return verdict.probabilities, verdict.unsure
+        verdict = self.postprocessor(scores.logits, scores.descriptors)
+        return *verdict.reading.values(), verdict.unsure
+
+
+def output_names(classifier: Classifier) -> list[str]:
+    return [*classifier.task.read(torch.zeros(1, len(classifier.classes))), "unsure"]
 
 
 def network_graph(classifier: Classifier, thresholds: Thresholds) -> onnx.ModelProto:
@@ -52,7 +56,7 @@ def network_graph(classifier: Classifier, thresholds: Thresholds) -> onnx.ModelP
                 deployed,
                 (example,),
                 input_names=[RESIZED],
-                output_names=OUTPUTS,
+                output_names=output_names(classifier),
                 dynamic_shapes=({0: "batch"},),
                 opset_version=OPSET,
                 verbose=False,
@@ -77,13 +81,12 @@ def finished(network: onnx.ModelProto, classifier: Classifier, thresholds: Thres
     model = onnx.compose.merge_models(front, network, [("resize/output", RESIZED)], producer_name="resnetkit")
     facts = {
         "resnetkit_format": FORMAT,
+        "task": classifier.task,
         "classes": classifier.classes,
         "preprocessing": classifier.preprocessing,
         "views": classifier.views,
         "calibrated": classifier.calibration is not None,
-        "thresholds": replace(
-            thresholds, probability=Judge(classifier.calibration, thresholds).least_probability
-        ),
+        "thresholds": replace(thresholds, probability=classifier.postprocessor(thresholds).least_probability),
     }
     onnx.helper.set_model_props(model, {key: json.dumps(plain(value)) for key, value in facts.items()})
     model.graph.name = classifier.architecture.name if classifier.architecture else "classifier"

@@ -7,30 +7,35 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import torch
 from onnxruntime import quantization
 
-from resnetkit.data.images.ranges import Range
+from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.export.checking import Runtime
 from resnetkit.inference.export.graph import RESIZED, quietly
 from resnetkit.inference.export.rounding import with_rounded_filters
 from resnetkit.support.errors import UserError
+from resnetkit.tasks import Metrics
 
 LEAST_AGREEMENT = 0.75
+_ADVICE = "so nothing was written.\nExport it without --int8"
 
 
 @dataclass(frozen=True)
 class Measurement:
     bytes: int
     images_per_second: float
-    accuracy: float | None  # None if the pictures' classes are not the model's
     unsure: float
+    accuracy: float | None = None  # The task has one of these three, if the pictures have the model's labels.
+    mean_average_precision: float | None = None
+    mean_absolute_error: float | None = None
 
 
 @dataclass(frozen=True)
 class Comparison:
     split: str
     total: int
-    agreement: float  # the share of pictures to which both give the same label
+    agreement: float  # int8's score if float's answers were the labels
     float32: Measurement
     int8: Measurement
 
@@ -76,34 +81,40 @@ def _layers(graph: onnx.GraphProto) -> list[str]:
 
 def compare(
     models: tuple[onnx.ModelProto, onnx.ModelProto],
+    classifier: Classifier,
     batches: Iterable[np.ndarray],
     labels: np.ndarray | None,
     split: str,
-    value_range: Range | None,
+    max_drop: float,
 ) -> Comparison:
-    """Run the float and the int8 model on each batch in turn, so that both meet the same load."""
-    runtimes = [Runtime(model, value_range) for model in models]
-    answers = [[(p.argmax(1), unsure) for p, unsure in (run(batch) for run in runtimes)] for batch in batches]
-    predicted, unsure = np.concatenate(answers, axis=2).swapaxes(0, 1)
+    """Measure the float and the int8 model, and refuse a collapse.
+
+    They take each batch in turn, so that both meet the same load.
+    """
+    task, runtimes = classifier.task, [Runtime(model, classifier.preprocessing.own_range) for model in models]
+    answers = list(zip(*([run.answers(batch) for run in runtimes] for batch in batches), strict=True))
+    readings = [{name: torch.cat([one[name] for one, _ in its]) for name in its[0][0]} for its in answers]
+    unsure = [np.concatenate([doubts for _, doubts in its]) for its in answers]
+    scores: list[dict[str, float]] = [{}, {}]
+    if labels is not None:
+        before, after = (task.metrics(reading, labels, classifier.classes) for reading in readings)
+        _require_small_drop(before, after, max_drop)
+        scores = [{task.metric: metrics.summary()[task.metric]} for metrics in (before, after)]
+    against_float = task.metrics(readings[1], task.predicted(readings[0]), classifier.classes)
+    agreement = min(against_float.qualities().values())
+    if agreement < min(LEAST_AGREEMENT, 1 - max_drop):
+        raise UserError(f"In int8 the answers agree with float's to only {agreement:.1%}, {_ADVICE}.")
     measured = [
-        Measurement(
-            model.ByteSize(),
-            float(np.median(runtime.rates)),
-            None if labels is None else float((said == labels).mean()),
-            float(doubted.mean()),
-        )
-        for model, runtime, said, doubted in zip(models, runtimes, predicted, unsure, strict=True)
+        Measurement(model.ByteSize(), float(np.median(runtime.rates)), float(doubts.mean()), **score)
+        for model, runtime, doubts, score in zip(models, runtimes, unsure, scores, strict=True)
     ]
-    return Comparison(split, predicted.shape[1], float((predicted[0] == predicted[1]).mean()), *measured)
+    return Comparison(split, against_float.total, agreement, *measured)
 
 
-def require_faithful(comparison: Comparison, max_drop: float) -> None:
-    """Refuse a collapse. One picture is always forgiven, since in a small set it is several points."""
-    before, after = comparison.float32.accuracy, comparison.int8.accuracy
-    advice = "so nothing was written.\nExport it without --int8"
-    if before is not None and after is not None and before - after > max(max_drop, 1.5 / comparison.total):
-        raise UserError(
-            f"In int8 the accuracy falls from {before:.1%} to {after:.1%}, {advice}, or raise --max-drop."
-        )
-    if comparison.agreement < min(LEAST_AGREEMENT, 1 - max_drop):
-        raise UserError(f"In int8 only {comparison.agreement:.1%} of the labels stay the same, {advice}.")
+def _require_small_drop(before: Metrics, after: Metrics, max_drop: float) -> None:
+    """One picture is always forgiven, since in a small set it is several points."""
+    for (name, was), now in zip(before.qualities().items(), after.qualities().values(), strict=True):
+        if was - now > max(max_drop, 1.5 / before.total):
+            raise UserError(
+                f"In int8 the {name} falls from {was:.1%} to {now:.1%}, {_ADVICE}, or raise --max-drop."
+            )

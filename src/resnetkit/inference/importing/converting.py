@@ -17,7 +17,7 @@ from resnetkit.inference.importing import stated
 from resnetkit.inference.importing.checkpoints import Checkpoint, read_checkpoint
 from resnetkit.inference.importing.configs import configured_beside
 from resnetkit.inference.importing.finding import find_network
-from resnetkit.inference.pretrained import imagenet_classes
+from resnetkit.inference.importing.pretrained import imagenet_classes
 from resnetkit.models import Architecture
 from resnetkit.support.errors import UserError, unknown
 from resnetkit.support.progress import SILENT, Progress

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from resnetkit.data import Split
 from resnetkit.data.loading.cache import Cache, cut, file_size
-from resnetkit.inference.scoring import Scorer, Scores
+from resnetkit.inference.prediction.scoring import Scorer, Scores
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Advance
 from resnetkit.training.job import Job

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 
 from resnetkit.data import Split
 from resnetkit.inference import Classifier, Evaluation
-from resnetkit.inference.confidence import Verdict
-from resnetkit.inference.evaluation import evaluation_of
-from resnetkit.inference.scoring import device_of, evaluating, last_linear
+from resnetkit.inference.evaluation.scores import evaluation_of
+from resnetkit.inference.prediction.scoring import device_of, evaluating, last_linear
 from resnetkit.models import ExtendedResNet
 from resnetkit.training.finetune.features import Vectors, features
 from resnetkit.training.finetune.ridge import fit_ridge
@@ -54,9 +53,7 @@ def fit_head(job: Job, classifier: Classifier, head: nn.Linear) -> Evaluation:
             fit = job.world.share(lambda: fit_ridge(vectors, parts, *examples))
     head.weight.copy_(fit.weight)
     head.bias.copy_(fit.bias)
-    never = torch.zeros(len(train), dtype=torch.bool)
-    verdict = Verdict(fit.held_out.softmax(1), never, never)
-    return evaluation_of(classifier, train, np.arange(len(train)), [(fit.held_out, verdict)])
+    return evaluation_of(classifier, train, np.arange(len(train)), fit.held_out)
 
 
 @torch.no_grad()

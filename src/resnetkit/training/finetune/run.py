@@ -1,6 +1,7 @@
 """Carries out `finetune`: a head in closed form, and if that leaves room, the layers and the head again."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -40,7 +41,8 @@ def run_finetune(job: Job) -> Classifier:
     held_out = fit_head(job, classifier, head)
     job.suspects.append((job.dataset.train, held_out))
     enough = trainer.decide(
-        "enough", lambda: recipe.good_enough < 1 and held_out.balanced_accuracy >= recipe.good_enough
+        "enough",
+        lambda: recipe.good_enough < 1 and held_out.summary()["balanced_accuracy"] >= recipe.good_enough,
     )
     if recipe.unfreeze == "none" or (recipe.unfreeze == "auto" and enough):
         why = "" if recipe.unfreeze == "none" else " --set unfreeze=all trains them too."
@@ -132,8 +134,9 @@ def _validate(job: Job, classifier: Classifier, save: bool = False) -> float | N
     watched = spread(validation.subset(~validation.copies_of(train.fingerprints)), WATCHED_IMAGES)
     if len(watched):
         classifier, score = calibrate(classifier, watched, train, job.progress)
-        losses = (1 - score.label_probability) ** 2  # bounded, so that one wrong label cannot decide
-        loss = float(np.mean([losses[score.labels == label].mean() for label in np.unique(score.labels)]))
+        found: Any = score.metrics
+        losses = (1 - found.label_probability) ** 2  # bounded, so that one wrong label cannot decide
+        loss = float(np.mean([losses[found.labels == label].mean() for label in np.unique(found.labels)]))
     if save:
         fingerprints = {name: split.fingerprints for name, split in job.dataset.splits.items()}
         replace(classifier, fingerprints=fingerprints).save(job.folder.model)

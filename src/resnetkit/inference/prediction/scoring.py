@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from resnetkit.acceleration import worth_capturing
 from resnetkit.data import Preprocessing
 from resnetkit.gpu.switches import exactly
-from resnetkit.inference.confidence import describe
-from resnetkit.inference.views import Views
+from resnetkit.inference.prediction.confidence import describe
+from resnetkit.inference.prediction.views import Views
 from resnetkit.models import Network, has_known_forward
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress, importing

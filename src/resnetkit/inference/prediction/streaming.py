@@ -11,8 +11,8 @@ import torch
 
 from resnetkit.data import Unreadable, image_files
 from resnetkit.data.sources.lists import files_in_tables
-from resnetkit.inference.confidence import Judge
-from resnetkit.inference.scoring import Scorer, Scores, device_of
+from resnetkit.inference.prediction.confidence import Postprocessor
+from resnetkit.inference.prediction.scoring import Scorer, Scores, device_of
 from resnetkit.support.errors import UserError
 from resnetkit.support.prefetch import prefetch
 from resnetkit.support.progress import SILENT, Progress
@@ -21,7 +21,10 @@ from resnetkit.support.threads import thread_quota
 
 @dataclass(frozen=True)
 class Prediction:
-    """The answer for one picture. One that could not be read has an `error` and no label."""
+    """The answer for one picture. The model's task decides which fields are filled.
+
+    A picture that could not be read has an `error` and no answer.
+    """
 
     path: str | None  # None for a picture that was not given as a file
     label: str | None = None
@@ -31,6 +34,10 @@ class Prediction:
     index: int | None = None  # of the class: ImageNet has two classes called "crane"
     top: tuple[tuple[str, float], ...] = ()
     error: str | None = None
+    labels: list[str] | None = None  # multi-label: those that the picture has, the likeliest first
+    probabilities: dict[str, float] | None = None  # multi-label: of every label
+    values: dict[str, float] | None = None  # regression: in the units of the training labels
+    intervals: dict[str, tuple[float, float]] | None = None  # regression: where 90% of true values lie
 
 
 class Batch(NamedTuple):
@@ -93,21 +100,19 @@ def score_sources(scorer: Scorer, sources: Sequence[Any], progress: Progress = S
         yield Batch(paths, errors, score(np.stack(pictures)) if pictures else None)
 
 
-def predictions(batch: Batch, judge: Judge, classes: Sequence[str], top: int) -> Iterator[Prediction]:
+def predictions(
+    batch: Batch, postprocessor: Postprocessor, classes: Sequence[str], top: int
+) -> Iterator[Prediction]:
     """The answers for one batch, each with its `top` most likely classes."""
-    if top < 1:
-        raise UserError(f"top must be at least 1, not {top}.")
     answers: Iterator[Any] = iter(())
     if batch.scores is not None:
-        verdict = judge(batch.scores.logits, batch.scores.descriptors)
-        best = verdict.probabilities.topk(min(top, len(classes)))
-        columns = (best.indices, best.values, verdict.ambiguous, verdict.unfamiliar)
-        answers = zip(*(column.tolist() for column in columns), strict=True)
+        reading, ambiguous, unfamiliar = postprocessor(batch.scores.logits, batch.scores.descriptors)
+        fields = postprocessor.task.answers(reading, classes, top)
+        answers = zip(fields, ambiguous.tolist(), unfamiliar.tolist(), strict=True)
     for path, error in zip(batch.paths, batch.errors, strict=True):
         if error is not None:
             yield Prediction(path, error=error)
             continue
-        indices, probabilities, ambiguous, unfamiliar = next(answers)
-        ranked = tuple(zip((classes[index] for index in indices), probabilities, strict=True))
+        answer, ambiguous, unfamiliar = next(answers)
         reason = "unfamiliar" if unfamiliar else "ambiguous" if ambiguous else None
-        yield Prediction(path, *ranked[0], reason is not None, reason, indices[0], ranked)
+        yield Prediction(path, unsure=reason is not None, reason=reason, **answer)

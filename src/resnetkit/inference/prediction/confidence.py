@@ -1,4 +1,4 @@
-"""From logits to probabilities that mean what they say, and to the verdict "unsure".
+"""From a network's outputs to what they mean, and to the verdict "unsure".
 
 Prediction, evaluation and the ONNX graph all run the functions in this file.
 """
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from resnetkit.support.errors import UserError
+from resnetkit.tasks.base import Reading, Task
 
 NEIGHBOURS = 3
 UNCALIBRATED_THRESHOLD = 0.6
@@ -20,7 +21,7 @@ UNCALIBRATED_THRESHOLD = 0.6
 class Thresholds:
     """When a picture is marked unsure. A threshold of 0 turns its test off."""
 
-    probability: float | None = None  # ambiguous: the best class has less than this, or than the model asks
+    probability: float | None = None  # ambiguous: the answer has less than this, or than the model asks
     familiarity: float = 0.05  # unfamiliar: fewer than this share of the run's own pictures were as strange
 
     def __post_init__(self) -> None:
@@ -34,9 +35,8 @@ DEFAULT_THRESHOLDS = Thresholds()
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """What validation pictures showed about a trained network."""
+    """What validation pictures showed about when to doubt a trained network. The task holds the rest."""
 
-    temperature: float  # logits are divided by it
     references: Tensor  # (R, D) int8: the packed descriptors of pictures like those it was trained on
     likenesses: Tensor  # (V,): the likeness of some of its pictures to the references, copies left out
     threshold: float = UNCALIBRATED_THRESHOLD  # the least probability of a sure answer, unless the user says
@@ -56,7 +56,7 @@ class Calibration:
 
 
 class Verdict(NamedTuple):
-    probabilities: Tensor  # (N, classes)
+    reading: Reading
     ambiguous: Tensor  # (N,) bool
     unfamiliar: Tensor  # (N,) bool
 
@@ -83,16 +83,18 @@ def likeness(descriptors: Tensor, references: Tensor, ignored: Tensor | None = N
     return cosines.topk(min(NEIGHBOURS, references.shape[0]), dim=1).values.mean(1)
 
 
-class Judge(torch.nn.Module):
-    """Gives the verdict on a batch of logits and descriptors."""
+class Postprocessor(torch.nn.Module):
+    """Gives the verdict on a batch of outputs and descriptors."""
 
     references: Tensor | None
 
-    def __init__(self, calibration: Calibration | None, thresholds: Thresholds = DEFAULT_THRESHOLDS) -> None:
+    def __init__(self, task: Task, calibration: Calibration | None, thresholds: Thresholds) -> None:
         super().__init__()
+        if task.name == "regression" and thresholds.probability:
+            raise UserError("threshold would have no effect: this model gives numbers, not probabilities.")
         if calibration is None and thresholds.familiarity not in (0, DEFAULT_THRESHOLDS.familiarity):
             raise UserError("familiarity would have no effect: only a calibrated model has that test.")
-        self.temperature = calibration.temperature if calibration else 1.0
+        self.task = task
         usual = calibration.threshold if calibration else UNCALIBRATED_THRESHOLD
         self.least_probability = usual if thresholds.probability is None else thresholds.probability
         known = (
@@ -101,9 +103,9 @@ class Judge(torch.nn.Module):
         self.least_likeness = known.least_likeness(thresholds) if known else 0.0
         self.register_buffer("references", known.references if known else None)
 
-    def forward(self, logits: Tensor, descriptors: Tensor) -> Verdict:
-        probabilities = (logits / self.temperature).softmax(1)
-        ambiguous = ~(probabilities.amax(1) >= self.least_probability)  # so that NaN is ambiguous too
+    def forward(self, outputs: Tensor, descriptors: Tensor) -> Verdict:
+        reading = self.task.read(outputs)
+        ambiguous = ~(self.task.confidence(reading) >= self.least_probability)  # so that NaN is ambiguous too
         if self.references is None:
-            return Verdict(probabilities, ambiguous, torch.zeros_like(ambiguous))
-        return Verdict(probabilities, ambiguous, likeness(descriptors, self.references) < self.least_likeness)
+            return Verdict(reading, ambiguous, torch.zeros_like(ambiguous))
+        return Verdict(reading, ambiguous, likeness(descriptors, self.references) < self.least_likeness)

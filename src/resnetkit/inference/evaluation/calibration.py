@@ -1,30 +1,41 @@
 """Learns from validation pictures how far to trust a network, and what its pictures look like."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from resnetkit.data import Split
 from resnetkit.inference.classifier import Classifier
-from resnetkit.inference.confidence import NEIGHBOURS, Calibration, Judge, likeness, packed
-from resnetkit.inference.evaluation import Evaluation, evaluate, evaluation_of, score_split, unseen
+from resnetkit.inference.evaluation.scores import Evaluation, evaluate, gathered, score_split
+from resnetkit.inference.evaluation.splits import unseen
+from resnetkit.inference.prediction.confidence import NEIGHBOURS, Calibration, likeness, packed
+from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
+from resnetkit.support.text import counted
 
 MAX_REFERENCES = 1024
 MIN_REFERENCES = 100  # with fewer validation pictures, training pictures make up the number
-TEMPERATURES = (0.05, 20.0)
 THRESHOLD = 0.75  # about the lowest that halves the error rate of a good model's sure answers
 
 
 def calibrate(
-    classifier: Classifier, validation: Split, train: Split | None = None, progress: Progress = SILENT
+    classifier: Classifier,
+    validation: Split,
+    train: Split | None = None,
+    progress: Progress = SILENT,
+    recall: Mapping[str, float] | None = None,
 ) -> tuple[Classifier, Evaluation]:
-    """The calibrated classifier, and its score on `validation`, from one pass over those pictures."""
+    """The calibrated classifier, and its score on `validation`, from one pass over those pictures.
+
+    `recall` names classes, each with the share of its pictures that must be found.
+    """
     indices = unseen(classifier, validation)
     if not len(indices):  # pictures that it was trained on would make the network look surer than it is
+        if recall:
+            raise UserError("A recall needs pictures that the model was not trained on, and there are none.")
         progress.note(
             "Every validation picture is also a training picture, so the model is left uncalibrated."
         )
@@ -36,35 +47,26 @@ def calibrate(
     logits, one_view_logits, descriptors = map(torch.cat, zip(*scores, strict=True))
 
     references, likenesses = _likenesses(pictures, descriptors, bursts=not pictures.dataset.small)
-    temperature = fit_temperature(logits[:count], torch.tensor(held_out.labels))
-    calibration = Calibration(temperature, references, likenesses[likenesses.isfinite()], THRESHOLD)
-    calibrated = replace(classifier, calibration=calibration)
+    logits = logits[:count]
+    task = classifier.task.calibrated(logits, held_out.labels)
+    task = task.with_recall(recall or {}, classifier.classes, logits, held_out.labels)
+    calibration = Calibration(references, likenesses[likenesses.isfinite()], THRESHOLD)
+    calibrated = replace(classifier, calibration=calibration, task=task)
     vars(calibrated)["scorer"] = classifier.scorer  # keep the accelerated network
 
     # Each reference would find itself, so familiarity is judged by the likenesses that left it out.
-    judge = Judge(calibration)
-    strange = likenesses.isfinite() & (likenesses < judge.least_likeness)
-    verdict = judge(logits[:count], descriptors[:count])._replace(unfamiliar=strange[:count])
-    return calibrated, evaluation_of(calibrated, validation, indices, [(one_view_logits[:count], verdict)])
-
-
-def fit_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The divisor of the logits that gives the least cross-entropy (Guo et al. 2017).
-
-    As in Platt's scaling, the targets allow that one more picture could have been a mistake. Otherwise a few
-    pictures that are all right would drive every probability to 1.
-    """
-    smoothing = 1 / (len(labels) + 2)
-    runner_up = logits.scatter(1, labels[:, None], -torch.inf).argmax(1)
-    aim = (1 - smoothing) * logits.gather(1, labels[:, None]) + smoothing * logits.gather(
-        1, runner_up[:, None]
-    )
-    low, high = TEMPERATURES
-    for _ in range(24):  # the loss is convex in 1 / temperature, so bisect on the sign of its slope
-        middle = (low * high) ** 0.5
-        too_sure = (F.softmax(logits / middle, 1) * logits).sum(1).mean() > aim.mean()
-        low, high = (middle, high) if too_sure else (low, middle)
-    return (low * high) ** 0.5
+    postprocessor = calibrated.postprocessor()
+    strange = likenesses.isfinite() & (likenesses < postprocessor.least_likeness)
+    unsure = postprocessor(logits, descriptors[:count]).ambiguous | strange[:count]
+    evaluation = gathered(calibrated, validation, indices, [(logits, one_view_logits[:count], unsure)])
+    for name, share in (recall or {}).items():
+        support = evaluation.metrics.per_class[classifier.classes.index(name)].support
+        if support / (support + 1) < share:
+            progress.note(
+                f"With only {counted(support, 'validation picture')} of {name}, "
+                f"expect a recall of about {support / (support + 1):.0%} on new ones."
+            )
+    return calibrated, evaluation
 
 
 def _with_stand_ins(validation: Split, train: Split) -> Split:

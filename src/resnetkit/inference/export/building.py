@@ -8,12 +8,11 @@ from onnx import ModelProto
 
 from resnetkit.data import Dataset, Split
 from resnetkit.inference.classifier import Classifier
-from resnetkit.inference.confidence import Thresholds
-from resnetkit.inference.evaluation import unseen
+from resnetkit.inference.evaluation.splits import choose_split, unseen
 from resnetkit.inference.export.checking import check
 from resnetkit.inference.export.graph import finished, network_graph
-from resnetkit.inference.export.int8 import Comparison, compare, quantised, require_faithful
-from resnetkit.inference.selection import choose_split
+from resnetkit.inference.export.int8 import Comparison, compare, quantised
+from resnetkit.inference.prediction.confidence import Thresholds
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
 
@@ -25,7 +24,7 @@ BATCH = 8
 
 class Made(NamedTuple):
     graph: ModelProto
-    difference: float  # the largest in a probability, between the float graph and the model
+    difference: float  # the largest in a probability or value, between the float graph and the model
     comparison: Comparison | None = None  # of int8 with float
 
 
@@ -50,9 +49,7 @@ def make_graph(
         small = finished(quantised(network, batches), classifier, thresholds)
     name, scored, labels = _pictures_to_score(classifier, dataset, progress)
     compared = _batches(classifier, scored, "Comparing", progress)
-    comparison = compare((whole, small), compared, labels, name, classifier.preprocessing.own_range)
-    require_faithful(comparison, max_drop)
-    return Made(small, difference, comparison)
+    return Made(small, difference, compare((whole, small), classifier, compared, labels, name, max_drop))
 
 
 def _first_split(dataset: Dataset) -> Split:
@@ -63,8 +60,8 @@ def _first_split(dataset: Dataset) -> Split:
 
 
 def _real_pictures(dataset: Dataset) -> Iterator[np.ndarray]:
-    split = _first_split(dataset)
-    for index in _evenly(np.arange(len(split)), CHECKED_PICTURES):
+    split = _first_split(dataset).sample(CHECKED_PICTURES)
+    for index in range(len(split)):
         yield np.asarray(split.image(index))[None]
 
 
@@ -78,12 +75,12 @@ def _pictures_to_score(
     except UserError:
         labelled = False
         progress.note(
-            "These are not the model's classes, so int8 is judged by how many labels stay the same."
+            "These are not the model's classes, so int8 is judged by how many answers stay the same."
         )
     name, split = choose_split(classifier, dataset)
     if len(indices := unseen(classifier, split)) == 0:
         name, indices = "train", np.arange(len(split))
-    split = split.subset(_evenly(indices, SCORED_PICTURES))
+    split = split.subset(indices).sample(SCORED_PICTURES)
     return name, split, np.asarray(split.labels) if labelled else None
 
 
@@ -96,7 +93,3 @@ def _batches(
             batch = np.ascontiguousarray(pictures[start : start + BATCH])
             yield batch
             advance(len(batch))
-
-
-def _evenly(indices: np.ndarray, count: int) -> np.ndarray:
-    return indices[np.linspace(0, len(indices) - 1, min(count, len(indices))).round().astype(int)]

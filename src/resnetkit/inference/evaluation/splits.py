@@ -3,7 +3,7 @@
 import numpy as np
 
 from resnetkit.data import Dataset, Split
-from resnetkit.inference.classifier import Classifier
+from resnetkit.inference.classifier import COPIES, Classifier
 from resnetkit.support.errors import UserError, unknown
 
 SPLITS = ("test", "validation", "train", "all")
@@ -30,6 +30,27 @@ def choose_split(classifier: Classifier, dataset: Dataset, wanted: str | None = 
         if name in splits:
             return name, splits[name]
     raise UserError(f"{dataset.name} has no split {wanted!r}. Choose from: {', '.join(splits)}.")
+
+
+def unseen(classifier: Classifier, split: Split) -> np.ndarray:
+    """The places in `split` of the pictures that are neither training pictures nor copies of them."""
+    seen = _seen(classifier)
+    if unsettled(classifier, split).any():
+        return np.flatnonzero(~split.copies_of(seen))
+    return np.flatnonzero(~np.isin(split.fingerprints, seen))
+
+
+def _seen(classifier: Classifier) -> np.ndarray:
+    """Of the training pictures, and of the copies of them that are known."""
+    none = np.empty(0, np.uint64)
+    return np.concatenate([classifier.fingerprints.get(name, none) for name in ("train", COPIES)])
+
+
+def unsettled(classifier: Classifier, split: Split) -> np.ndarray:
+    """A mask of the pictures of which the model does not record whether they are copies."""
+    if COPIES not in classifier.fingerprints:
+        return ~np.isin(split.fingerprints, _seen(classifier))
+    return ~np.isin(split.fingerprints, np.concatenate(list(classifier.fingerprints.values())))
 
 
 def _among(split: Split, classifier: Classifier, name: str) -> np.ndarray:
