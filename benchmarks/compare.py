@@ -30,10 +30,8 @@ PARTS = {
 
 
 def write_table(part, table):
-    """A part's table stands under a comment with its name."""
-    page, found = re.subn(rf"(<!-- {part} -->\n)(\|.*\n)*", lambda old: old[1] + table, PAGE.read_text())
-    assert found == 1, part
-    PAGE.write_text(page)
+    """A part's table stands under a comment with its name. One that has no such comment is only printed."""
+    PAGE.write_text(re.sub(rf"(<!-- {part} -->\n)(\|.*\n)*", lambda old: old[1] + table, PAGE.read_text()))
 
 
 def main():
