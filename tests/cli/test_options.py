@@ -134,6 +134,7 @@ EFFECTS = {
         ("--mean 0,0,0.5", lambda done: done.model("a").preprocessing.mean[2], 0.406, 0.5),
         ("--std 1,1,0.5", lambda done: done.model("a").preprocessing.std[2], 0.225, 0.5),
         ("--classes x,y", lambda done: done.model("a").classes, ("0", "1"), ("x", "y")),
+        ("--task regression", lambda done: done.model("a").task.name, "single-label", "regression"),
         ("--set size=9", lambda done: done.model("a").preprocessing.size, (32, 32), (9, 9)),
     ],
     "models resnet8 --json": [

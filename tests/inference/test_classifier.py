@@ -1,3 +1,4 @@
+import copy
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ from resnetkit.inference import Views, activation_maps, model_file
 from resnetkit.inference.prediction import scoring
 from resnetkit.kernels.convolution import convolution_kernel
 from resnetkit.support.tensor_files import write_tensors
-from tests.inference.toys import CLASSES, squares
+from tests.inference.toys import CLASSES, SIDE, squares
 
 
 def own_module():
@@ -178,3 +179,16 @@ def test_a_loaded_classifier_keeps_a_snapshot_until_its_network_is_asked_for(
     for label in 0, 1:
         head.bias.data[label] = 1000 * (label + 1)
         assert {answer.label for answer in loaded.predict(pictures)} == {loaded.classes[label]}
+
+
+def test_a_module_from_elsewhere_is_told_what_it_needs_and_then_works(classifier, tmp_path):
+    module = torch.nn.Sequential(copy.deepcopy(classifier.network))
+    data = squares(12, 70)[:2]
+    for call, argument in (rk.predict, data[0]), (rk.evaluate, data), (rk.export, tmp_path / "own.pth"):
+        with pytest.raises(rk.UserError, match=r"Classifier\.from_module"):
+            call(module, argument)
+    with pytest.raises(rk.UserError, match="3 outputs, and 2 names"):
+        rk.Classifier.from_module(module, "ab", size=SIDE)
+    own = rk.Classifier.from_module(module, CLASSES, size=SIDE)
+    assert [answer.index for answer in rk.predict(own, data[0])] == data[1].tolist()
+    assert rk.evaluate(own, data).accuracy == 1

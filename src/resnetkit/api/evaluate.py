@@ -69,7 +69,7 @@ class RegressionScore(Score):
     one_view_mean_absolute_error: float
     baseline_error: float  # that of always guessing the median of the training labels
     r_squared: float | None
-    coverage: float  # the share of the labels that lie in their 90% interval
+    coverage: float | None  # the share of the labels that lie in their 90% interval
 
 
 _SCORES = {"single-label": SingleLabelScore, "multi-label": MultiLabelScore, "regression": RegressionScore}

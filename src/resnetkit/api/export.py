@@ -61,6 +61,7 @@ ONNX_ANSWERS = {  # by the last output before `unsure`
     "probabilities": "classes[probabilities[0].argmax()], probabilities[0].max()",
     "label": "classes[label[0]], probabilities[0, label[0]]",
     "labels": "[name for name, present in zip(classes, labels[0]) if present]",
+    "values": "dict(zip(classes, values[0].tolist()))",
     "intervals": "dict(zip(classes, values[0].tolist())), intervals[0].tolist()",
 }
 TORCHVISION_USAGE = """
@@ -142,6 +143,7 @@ def export(
             usage += (
                 f"\n# Before the mean comes off, the value {ends[0]:g} becomes 0 and {ends[1]:g} becomes 1"
             )
+        usage += f"\n# How to read the outputs: {classifier.task}"
         return Exported(path, "torchvision", path.stat().st_size, usage)
 
     with importing(progress, "ONNX"):

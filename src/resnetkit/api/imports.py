@@ -30,6 +30,7 @@ def import_checkpoint(
     *,
     model: str | None = None,
     classes: Sequence[str] | None = None,
+    task: str | None = None,
     overwrite: bool = False,
     progress: Progress | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -37,6 +38,7 @@ def import_checkpoint(
 ) -> Imported:
     """Convert the ResNet in a PyTorch or safetensors checkpoint. No code in it runs.
 
+    `task` says what the outputs mean: by default "single-label", or else "multi-label" or "regression".
     A field of the architecture or the preprocessing, such as `mean`, `size` or `stride_first`, can be a
     keyword or a key of `settings`. So can `skip`, the names of what is no part of the network, and
     `head_relu`, whether a ReLU lies between the head's layers.
@@ -48,6 +50,7 @@ def import_checkpoint(
         raise UserError(f"{path} belongs to a run, which is never overwritten. Choose another place.")
     refuse_existing(path, overwrite)
     given = {key: value for key, value in {**(settings or {}), **options}.items() if value is not None}
+    given |= {"task": task} if task else {}
     progress = progress or ConsoleProgress()
     with progress.task("Converting"):
         classifier, assumptions = from_checkpoint(source, model, classes, given, progress)

@@ -1,5 +1,6 @@
 """Classifiers and networks, from a path or a name."""
 
+import os
 from typing import Any
 
 from torch import nn
@@ -8,6 +9,7 @@ from resnetkit.inference import loading
 from resnetkit.inference.classifier import Classifier
 from resnetkit.models import Network
 from resnetkit.support.console import ConsoleProgress
+from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
 from resnetkit.support.threads import keep_torch_to_quota
 from resnetkit.training.devices import choose_device
@@ -23,6 +25,12 @@ def load(
     To restore a module of your own, pass it as `model`: it gets the weights, and stays on its device.
     So does a classifier that is already loaded. If you name another `device` for one, you get a copy there.
     """
+    if not isinstance(source, Classifier | str | os.PathLike):
+        raise UserError(
+            f"A {type(source).__name__} alone does not name its outputs, or say how to prepare pictures.\n"
+            "Give resnetkit.Classifier.from_module(module, classes, size=224), "
+            "or resnetkit.load(run, model=module) if resnetkit trained it."
+        )
     keep_torch_to_quota()
     progress = progress or ConsoleProgress()
     placed = model is not None or isinstance(source, Classifier)

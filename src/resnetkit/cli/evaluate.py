@@ -129,15 +129,12 @@ def _print_classes(scores: Sequence[Any], heading: str) -> None:
 
 
 def _print_numbers(scores: Sequence[Any]) -> None:
-    columns = ["Number", "Mean error", "Of the median", "R squared", "Interval", "It holds"]
+    columns = ["Number", "Mean error", "Of the median", "R squared", "Margin", "Coverage"]
     rows = (
         (
-            *(n.name, figure(n.mean_absolute_error), figure(n.baseline_error)),
-            *(
-                "-" if n.r_squared is None else f"{n.r_squared:.3f}",
-                f"+/-{figure(n.margin)}",
-                _percent(n.coverage),
-            ),
+            n.name,
+            *map(figure, (n.mean_absolute_error, n.baseline_error, n.r_squared, n.margin)),
+            _percent(n.coverage),
         )
         for n in scores
     )

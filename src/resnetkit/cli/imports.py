@@ -22,6 +22,9 @@ def import_checkpoint(
     mean: Annotated[str | None, typer.Option(metavar="R,G,B", help="Taken off pixels of 0 to 1.")] = None,
     std: Annotated[str | None, typer.Option(metavar="R,G,B", help="What they are then divided by.")] = None,
     classes: Annotated[str | None, typer.Option(metavar="A,B,...", help="The class names, in order.")] = None,
+    task: Annotated[
+        str | None, typer.Option(metavar="T", help="single-label, unless it is multi-label or regression.")
+    ] = None,
     assignments: Annotated[
         list[str] | None, set_option("skip, head_relu, or a field of the architecture or preprocessing.")
     ] = None,
@@ -44,15 +47,15 @@ def import_checkpoint(
     settings = settings_of([*typed, *(assignments or [])])
     names = None if classes is None else [name.strip() for name in classes.split(",")]
     result = imports.import_checkpoint(
-        checkpoint, out, model=model, classes=names, overwrite=overwrite, settings=settings
+        checkpoint, out, model=model, classes=names, task=task, overwrite=overwrite, settings=settings
     )
     classifier = result.classifier
     assert classifier.architecture is not None
     name, parameters = classifier.architecture.name, sum(p.numel() for p in classifier.network.parameters())
     if as_json:
         facts = {"path": out, "model": name, "parameters": parameters, "classes": classifier.classes}
-        return print_json(facts | {"assumptions": result.assumptions})
-    count = counted(len(classifier.classes), "class", "classes")
+        return print_json(facts | {"task": classifier.task.name, "assumptions": result.assumptions})
+    count = counted(len(classifier.classes), *classifier.task.nouns)
     print_line(f"Wrote {out}: {name}, {parameters:,} parameters, {count}, uncalibrated.")
     if result.assumptions:
         print_line("Understood or assumed:")

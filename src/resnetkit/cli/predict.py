@@ -107,9 +107,9 @@ def _print(answer: Prediction) -> None:
     lines = [f"{probability:6.1%}  {label}" for label, probability in answer.top]
     if answer.probabilities is not None:
         lines = [words([f"{name} {answer.probabilities[name]:.0%}" for name in answer.labels or ()])]
-    if answer.values and answer.intervals:
-        ends = {name: " to ".join(map(figure, pair)) for name, pair in answer.intervals.items()}
-        lines = [f"{name} {figure(value)} ({ends[name]})" for name, value in answer.values.items()]
+    for name, value in (answer.values or {}).items():
+        interval = f" ({' to '.join(map(figure, answer.intervals[name]))})" if answer.intervals else ""
+        lines.append(f"{name} {figure(value)}{interval}")
     verdict = f"  (unsure: {answer.reason})" if answer.unsure else ""
     for rank, line in enumerate(lines):
         print_line(line if rank else f"{line:<{22 if answer.top else 32}}  {answer.path}{verdict}")

@@ -1,7 +1,7 @@
 """A network with all that it takes to use it, kept in one file."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -28,7 +28,8 @@ from resnetkit.models import Architecture
 from resnetkit.models.describing import Changed, described
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
-from resnetkit.tasks import SingleLabel, Task
+from resnetkit.support.validation import validated
+from resnetkit.tasks import SingleLabel, Task, task_named
 
 # Tensors beside the network's. A state dict's names have no slash.
 _REFERENCES = "calibration/references"
@@ -77,7 +78,7 @@ class Classifier:
     def labelling(self, dataset: Dataset, progress: Progress = SILENT) -> Dataset:
         """`dataset` with its labels counting these classes."""
         return dataset.with_classes(
-            self.classes, progress, is_foreign=not (self.fingerprints or self.stated_classes)
+            self.classes, progress, is_foreign=not ("train" in self.fingerprints or self.stated_classes)
         )
 
     def on(self, device: torch.device) -> Classifier:
@@ -147,6 +148,38 @@ class Classifier:
             self.postprocessor().least_probability,
         )
         model_file.write(Path(path), description, tensors)
+
+    @classmethod
+    def from_module(
+        cls,
+        module: nn.Module,
+        classes: Sequence[str],
+        *,
+        size: int | tuple[int, int],
+        task: str = "single-label",
+        **preprocessing: Any,
+    ) -> Classifier:
+        """A module that was trained elsewhere, with a name for each of its outputs.
+
+        It gets whole pictures at `size` with ImageNet's mean and deviation, unless keywords such as `mean`,
+        `std` or `fit` say otherwise. It must return logits, or for "regression" the numbers themselves.
+        """
+        sides = (size, size) if isinstance(size, int) else size
+        made = validated(Preprocessing, {"size": sides, **preprocessing})
+        names, kind = tuple(map(str, classes)), task_named(task)
+        classifier = cls(module, None, names, made, stated_classes=True, task=kind.for_outputs(len(names)))
+        try:
+            outputs = classifier.scorer.score(np.zeros((1, *made.size, len(made.mean)), np.uint8)).logits
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0]
+            raise UserError(f"The module cannot take pictures of size {size}: {cause}") from error
+        if outputs.shape[1] == 1 and kind is SingleLabel:
+            raise UserError(
+                'A module with one output needs one name, and task="multi-label" or "regression".'
+            )
+        if outputs.shape[1] != len(names):
+            raise UserError(f"The module has {outputs.shape[1]} outputs, and {len(names)} names were given.")
+        return classifier
 
     @classmethod
     def from_file(cls, path: Path, model: nn.Module | None = None) -> Classifier:

@@ -43,10 +43,9 @@ def _cells(answer: Prediction) -> dict[str, str]:
     if answer.probabilities:
         cells["labels"] = as_text(";".join(answer.labels or ()))
         cells |= {f"probability_{name}": f"{share:.6f}" for name, share in answer.probabilities.items()}
-    if answer.values and answer.intervals:
-        for name, value in answer.values.items():
-            numbers = zip(("value", "low", "high"), (value, *answer.intervals[name]), strict=True)
-            cells |= {f"{kind}_{name}": f"{number:.10g}" for kind, number in numbers}
+    cells |= {f"value_{name}": f"{value:.10g}" for name, value in (answer.values or {}).items()}
+    for name, (low, high) in (answer.intervals or {}).items():
+        cells |= {f"low_{name}": f"{low:.10g}", f"high_{name}": f"{high:.10g}"}
     return cells
 
 

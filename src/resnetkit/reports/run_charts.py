@@ -91,6 +91,8 @@ def scatter_charts(metrics: RegressionMetrics) -> list[Chart]:
             Series("inside the 90% interval", true[covered], said[covered], BLUE, "cloud"),
             Series("outside", true[~covered], said[~covered], ORANGE, "cloud"),
         ]
+        if not metrics.task.margin:
+            series[1:] = [Series("", true, said, BLUE, "cloud")]
         caption = f"It shows one picture in {step}." if step > 1 else ""
         charts.append(Chart(printable(name), Axis("true"), Axis("predicted"), series, caption))
     return charts

@@ -29,9 +29,14 @@ class Task(ABC):
     smallest_probability: ClassVar[float] = 1e-12  # that another runtime computes as we do
 
     @classmethod
+    def for_outputs(cls, count: int) -> Self:
+        """The task for a network with `count` outputs that was trained elsewhere."""
+        return cls()
+
+    @classmethod
     def for_labels(cls, labels: np.ndarray) -> Self:
         """The task for these training labels, before any calibration."""
-        return cls()
+        return cls.for_outputs(labels.shape[-1])
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
         """What the network is trained to give for `labels`."""

@@ -31,8 +31,8 @@ class MultiLabel(Task):
     smallest_probability: ClassVar[float] = 1e-4  # ONNX Runtime's sigmoid is only good to about 1e-7.
 
     @classmethod
-    def for_labels(cls, labels: np.ndarray) -> Self:
-        return cls(thresholds=(USUAL_THRESHOLD,) * labels.shape[1])
+    def for_outputs(cls, count: int) -> Self:
+        return cls(thresholds=(USUAL_THRESHOLD,) * count)
 
     def loss(self, smoothing: float = 0.0, weights: Tensor | None = None) -> nn.Module:
         return _SigmoidLoss(smoothing, weights)

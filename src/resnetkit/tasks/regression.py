@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -21,7 +22,8 @@ SUSPICIOUS = 5  # times the mean absolute error
 class Regression(Task):
     """The network gives standard scores. Answers are in the user's units, and within the labels' range.
 
-    Each field has an entry for each number, and all but `margin` describe the training labels.
+    Each field has an entry for each number, or is empty if it is not known. All but `margin` describe the
+    training labels.
     """
 
     name: Literal["regression"] = "regression"
@@ -36,11 +38,13 @@ class Regression(Task):
     nouns: ClassVar[tuple[str, str]] = ("number", "numbers")
 
     @classmethod
+    def for_outputs(cls, count: int) -> Self:
+        return cls(mean=(0.0,) * count, std=(1.0,) * count)
+
+    @classmethod
     def for_labels(cls, labels: np.ndarray) -> Self:
-        """Until it is calibrated, the interval is the whole range."""
         low, high = labels.min(0), labels.max(0)
-        std = np.where(high > low, labels.std(0), 1)
-        columns = (labels.mean(0), std, np.median(labels, 0), low, high, high - low)
+        columns = (labels.mean(0), np.where(high > low, labels.std(0), 1), np.median(labels, 0), low, high)
         return cls("regression", *(tuple(column.tolist()) for column in columns))
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
@@ -75,17 +79,21 @@ class Regression(Task):
 
     def read(self, outputs: Tensor) -> Reading:
         """In float64, in which a label at the end of the range lies inside an interval that ends there."""
-        fields = (self.mean, self.std, self.low, self.high, self.margin)
-        mean, std, low, high, margin = (torch.tensor(field, dtype=torch.float64) for field in fields)
-        values = (outputs.double() * std + mean).maximum(low).minimum(high)
-        ends = [(values - margin).maximum(low), (values + margin).minimum(high)]
+        column = outputs.double().new_tensor
+
+        def within(values: Tensor) -> Tensor:
+            return values.clamp(column(self.low), column(self.high)) if self.low else values
+
+        values = within(outputs.double() * column(self.std) + column(self.mean))
+        if not self.margin:
+            return {"values": values}
+        ends = [within(values - column(self.margin)), within(values + column(self.margin))]
         return {"values": values, "intervals": torch.stack(ends, 2)}
 
     def unsquashed(self, reading: Reading) -> Tensor:
-        return (
-            torch.cat([reading["values"][..., None], reading["intervals"]], 2)
-            / torch.tensor(self.std)[:, None]
-        )
+        """Large outputs are compared by their ratio, which is all that float32 keeps of them."""
+        numbers = torch.cat([part.reshape(*part.shape[:2], -1) for part in reading.values()], 2).mT
+        return ((numbers - numbers.new_tensor(self.mean)) / numbers.new_tensor(self.std)).asinh()
 
     def predicted(self, reading: Reading) -> np.ndarray:
         return reading["values"].numpy()
@@ -95,18 +103,15 @@ class Regression(Task):
         return 1 - reading["values"].isnan().any(1).float()
 
     def answers(self, reading: Reading, classes: Sequence[str], top: int) -> list[dict[str, Any]]:
-        return [
-            {
-                "values": dict(zip(classes, values, strict=True)),
-                "intervals": dict(zip(classes, map(tuple, intervals), strict=True)),
-            }
-            for values, intervals in zip(
-                reading["values"].tolist(), reading["intervals"].tolist(), strict=True
-            )
-        ]
+        answers = [{"values": dict(zip(classes, row, strict=True))} for row in reading["values"].tolist()]
+        if "intervals" in reading:
+            for answer, intervals in zip(answers, reading["intervals"].tolist(), strict=True):
+                answer["intervals"] = dict(zip(classes, map(tuple, intervals), strict=True))
+        return answers
 
     def metrics(self, reading: Reading, labels: np.ndarray, classes: Sequence[str]) -> RegressionMetrics:
-        values, (lower, upper) = reading["values"].numpy(), reading["intervals"].permute(2, 0, 1).numpy()
+        values = self.predicted(reading)
+        lower, upper = reading["intervals"].permute(2, 0, 1).numpy() if self.margin else (values, values)
         return RegressionMetrics(tuple(classes), labels, values, (lower <= labels) & (labels <= upper), self)
 
     def _errors(self, outputs: Tensor, targets: Tensor) -> np.ndarray:
@@ -120,8 +125,8 @@ class NumberScore:
     mean_absolute_error: float
     baseline_error: float  # that of always guessing the median of the training labels
     r_squared: float | None  # None if all the labels are the same
-    coverage: float  # the share of the labels that lie in their 90% interval
-    margin: float
+    coverage: float | None  # the share of the labels that lie in their 90% interval, if there is one
+    margin: float | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,23 +143,21 @@ class RegressionMetrics(Metrics):
         return summary
 
     def qualities(self) -> dict[str, float]:
-        return {"closeness, in standard deviations,": 1 - float(self._errors(slice(None)).mean())}
+        """An error of one standard deviation of the labels is a closeness of 0."""
+        return {"closeness to the labels": 1 - float(self._errors(slice(None)).mean())}
 
     @property
     def per_class(self) -> list[NumberScore]:
-        return [
-            NumberScore(
-                name,
-                float(abs(values - labels).mean()),
-                float(abs(self.task.median[i] - labels).mean()),
-                float(1 - np.square(values - labels).mean() / labels.var()) if np.ptp(labels) else None,
-                float(self.covered[:, i].mean()),
-                self.task.margin[i],
-            )
-            for i, (name, labels, values) in enumerate(
-                zip(self.classes, self.labels.T, self.predicted.T, strict=True)
-            )
-        ]
+        scores, medians = [], self.task.median or np.median(self.labels, 0)
+        for index, name in enumerate(self.classes):
+            labels, errors = self.labels[:, index], self.predicted[:, index] - self.labels[:, index]
+            error, baseline = float(abs(errors).mean()), float(abs(medians[index] - labels).mean())
+            r_squared = float(1 - np.square(errors).mean() / labels.var()) if np.ptp(labels) else None
+            coverage, margin = None, None
+            if self.task.margin:
+                coverage, margin = float(self.covered[:, index].mean()), self.task.margin[index]
+            scores.append(NumberScore(name, error, baseline, r_squared, coverage, margin))
+        return scores
 
     def mistakes(self) -> np.ndarray:
         """The pictures with a label outside its interval."""
@@ -172,5 +175,9 @@ class RegressionMetrics(Metrics):
     def named(self, label: Any) -> dict[str, float]:
         return dict(zip(self.classes, label.tolist(), strict=True))
 
+    @cached_property
+    def _spread(self) -> np.ndarray:
+        return np.where(np.ptp(self.labels, axis=0) > 0, self.labels.std(0), self.task.std)
+
     def _errors(self, rows: Any) -> np.ndarray:
-        return abs(self.predicted[rows] - self.labels[rows]) / self.task.std
+        return abs(self.predicted[rows] - self.labels[rows]) / self._spread

@@ -8,8 +8,10 @@ type Answer = str | Sequence[str] | Mapping[str, float]  # a class, some labels,
 METRICS = ("accuracy", "mean_average_precision", "mean_absolute_error")  # each task's headline score
 
 
-def figure(value: float) -> str:
+def figure(value: float | None) -> str:
     """Four significant digits, but all the digits before the point."""
+    if value is None:
+        return "n/a"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
@@ -45,12 +47,12 @@ def headline(summary: Mapping[str, Any]) -> list[str]:
             f"Mean average precision {summary['mean_average_precision']:.2%} on {total}",
             f"Mean F1 {summary['mean_f1']:.1%}; every label is right in {summary['exact_match']:.1%} of them",
         ]
-    fit = "" if summary["r_squared"] is None else f"; R squared {summary['r_squared']:.3f}"
-    return [
-        f"Mean absolute error {figure(summary['mean_absolute_error'])} on {total}",
-        f"Always guessing the median gives {figure(summary['baseline_error'])}{fit}; "
-        f"the 90% interval holds {summary['coverage']:.1%} of the labels",
-    ]
+    context = [f"Always guessing the median gives {figure(summary['baseline_error'])}"]
+    if summary["r_squared"] is not None:
+        context.append(f"R squared {summary['r_squared']:.3f}")
+    if summary["coverage"] is not None:
+        context.append(f"the 90% interval holds {summary['coverage']:.1%} of the labels")
+    return [f"Mean absolute error {figure(summary['mean_absolute_error'])} on {total}", "; ".join(context)]
 
 
 def price_of_recall(score: Any) -> str:

@@ -15,6 +15,7 @@ import torch
 import torchvision
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from torch import nn
 from torch.nn.utils import prune
 from torch.testing import assert_close
@@ -254,6 +255,18 @@ def test_one_logit_is_the_second_classes(imported):
     model = settled(resnet(classes=1))
     classifier = imported(model.state_dict(), classes=["sound", "cracked"]).classifier
     assert_close(classifier.network(IMAGES).softmax(1)[:, 1:], model(IMAGES).sigmoid())
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_outputs_can_be_labels_or_numbers(imported, outputs):
+    model, picture = settled(resnet(classes=outputs)), Image.effect_noise((32, 32), 60).convert("RGB")
+    options = {"classes": "abc"[:outputs], "size": 32, "fit": "stretch", "mean": 0, "std": 1}
+    expected = model(torchvision.transforms.functional.to_tensor(picture)[None])[0].detach()
+    (answer,) = rk.predict(imported(model.state_dict(), task="multi-label", **options).path, picture)
+    assert list(answer.probabilities.values()) == pytest.approx(expected.sigmoid().tolist(), abs=1e-4)
+    (answer,) = rk.predict(imported(model.state_dict(), task="regression", **options).path, picture)
+    assert list(answer.values.values()) == pytest.approx(expected.tolist(), abs=1e-3)
+    assert answer.intervals is None
 
 
 def test_what_no_tensor_shows_can_be_said(imported):

@@ -23,6 +23,7 @@ from resnetkit.support.errors import UserError, unknown
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.text import some
 from resnetkit.support.validation import validated
+from resnetkit.tasks import SingleLabel, task_named
 
 IMAGENET_STATISTICS = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
 GREY_STATISTICS = {"mean": 0.449, "std": 0.226}  # ImageNet's, averaged over the channels
@@ -32,11 +33,12 @@ CROPPED: dict[str, Any] = {"size": (224, 224), "fit": "crop", "crop_fraction": 0
 
 
 @dataclass(frozen=True)
-class Reading:
+class Hints:
     """What settles a file that can be read in two ways."""
 
     skip: str | int | tuple[str | int, ...] = ()  # the names of what is no part of the network
     head_relu: bool | None = None  # whether a ReLU lies between the head's linear layers
+    task: str = "single-label"  # what the outputs mean
 
 
 def from_checkpoint(
@@ -48,16 +50,16 @@ def from_checkpoint(
 ) -> tuple[Classifier, list[str]]:
     """The classifier, and each assumption.
 
-    `settings` are fields of its architecture, of its preprocessing or of `Reading`.
+    `settings` are fields of its architecture, of its preprocessing or of `Hints`.
     """
-    of_model, of_pictures, of_reading = _divide(settings or {})
-    reading = validated(Reading, of_reading, "setting")
-    skip = str(reading.skip).split(",") if isinstance(reading.skip, str | int) else reading.skip
+    of_model, of_pictures, of_hints = _divide(settings or {})
+    hints = validated(Hints, of_hints, "setting")
+    skip = str(hints.skip).split(",") if isinstance(hints.skip, str | int) else hints.skip
+    task = task_named(hints.task)
     checkpoint, beside = read_checkpoint(path), configured_beside(path)
     stated.refuse_look_alikes(checkpoint, path)
-    found = find_network(
-        checkpoint, str(path), model, beside.options | of_model, [*map(str, skip)], reading.head_relu
-    )
+    options, softmax = beside.options | of_model, task is SingleLabel
+    found = find_network(checkpoint, str(path), model, options, [*map(str, skip)], hints.head_relu, softmax)
 
     architecture = found.architecture
     tutorial = _is_the_tutorials(architecture, found.network.state_dict())
@@ -76,14 +78,21 @@ def from_checkpoint(
             [f"the classes are those of {own[1]}: {some(list(own[0]), 3)} (--classes)"],
         )
     else:
-        names, about_classes = _classes(classes, architecture.num_classes, small, progress)
+        names, about_classes = _classes(classes, architecture.num_classes, softmax, small, progress)
     is_stated = classes is not None or own is not None
-    classifier = Classifier(found.network, architecture, names, preprocessing, stated_classes=is_stated)
+    classifier = Classifier(
+        found.network,
+        architecture,
+        names,
+        preprocessing,
+        stated_classes=is_stated,
+        task=task.for_outputs(len(names)),
+    )
     return classifier, [*found.assumptions, *about_pictures, *about_classes]
 
 
 def _divide(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
-    names = [[field.name for field in fields(kind)] for kind in (Architecture, Preprocessing, Reading)]
+    names = [[field.name for field in fields(kind)] for kind in (Architecture, Preprocessing, Hints)]
     for key in settings:
         if not any(key in group for group in names):
             raise unknown("setting", key, list(chain(*names)), "docs/models.md lists them.")
@@ -143,15 +152,15 @@ def _preprocessing(
 
 
 def _classes(
-    given: Sequence[str] | None, count: int, small: bool, progress: Progress
+    given: Sequence[str] | None, count: int, softmax: bool, small: bool, progress: Progress
 ) -> tuple[tuple[str, ...], list[str]]:
     if given is not None:
-        given = [f"not {given[0]}", *given] if (len(given), count) == (1, 2) else given
+        given = [f"not {given[0]}", *given] if softmax and (len(given), count) == (1, 2) else given
         if len(given) != count:
             raise UserError(f"The checkpoint has {count} classes, and {len(given)} names were given.")
         return tuple(given), []
-    if small and count == len(CIFAR10):
+    if softmax and small and count == len(CIFAR10):
         return CIFAR10, ["the classes are CIFAR-10's (--classes)"]
-    if not small and count == IMAGENET_CLASSES:
+    if softmax and not small and count == IMAGENET_CLASSES:
         return imagenet_classes(progress), ["the classes are ImageNet's (--classes)"]
     return numbered(count), [f"the classes are called 0 to {count - 1} (--classes)"]

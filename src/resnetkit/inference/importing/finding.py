@@ -44,6 +44,7 @@ def find_network(
     options: Mapping[str, Any] | None = None,
     skip: Sequence[str] = (),
     head_relu: bool | None = None,
+    softmax: bool = True,
 ) -> Found:
     """`model` and `options` overrule the tensors. Those under a name in `skip` are not looked at."""
     layers, networks = _one_network(_without(checkpoint, skip, source), source)
@@ -62,7 +63,7 @@ def find_network(
         used = [*body.values(), *filter(None, steps)]
         _refuse_parts([layer for layer in rest if layer not in (*used, *rivals)], body, steps, source)
         require_finite({name: t for one in used for name, t in one.named_tensors.items()}, source)
-        head = heads.folded(steps, features, root)
+        head = heads.folded(steps, features, root, softmax)
         architecture = validated(Architecture, asdict(architecture) | head.fields | options, "model setting")
         network = network_with(architecture, tensors | head.tensors, source)
     except UserError as error:

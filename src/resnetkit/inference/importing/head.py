@@ -96,8 +96,8 @@ def _has_relu(
     return any(name not in modules or modules[name].kind == "ReLU" for name in unknown)
 
 
-def folded(steps: list[Step], features: int, body: Place) -> Head:
-    """All that lies between two ReLUs is one linear layer. One output becomes two, the first of them 0."""
+def folded(steps: list[Step], features: int, body: Place, softmax: bool) -> Head:
+    """All that lies between two ReLUs is one linear layer. For a `softmax`, one output gets a 0 before it."""
     linear = [step for step in steps if step and step.is_linear]
     maps = [_product(part) for part in _split(steps)]
     assumptions = [f"{layer.name} has no bias" for layer in linear if "bias" not in layer.tensors]
@@ -111,8 +111,8 @@ def folded(steps: list[Step], features: int, body: Place) -> Head:
         )
         assumptions.append(f"the head takes each channel's {order}")
         maps[0] = maps[0][0].roll(features * is_timms, 1), maps[0][1]
-    if len(maps[-1][1]) == 1:
-        assumptions.append("the one output is the logit of the second of two classes, for a sigmoid")
+    if softmax and len(maps[-1][1]) == 1:
+        assumptions.append("the one output is the logit of the second of two classes, for a sigmoid (--task)")
         weight, bias = (torch.cat([torch.zeros_like(tensor), tensor]) for tensor in maps[-1])
         maps[-1] = weight, bias
     *hidden, classes = (len(bias) for _, bias in maps)
