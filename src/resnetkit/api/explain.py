@@ -14,12 +14,19 @@ from PIL.PngImagePlugin import PngInfo
 
 from resnetkit.api.loading import Model, load
 from resnetkit.api.training_data import training_path
-from resnetkit.data import Unreadable
+from resnetkit.data import Preprocessing
 from resnetkit.data.sources.listing import class_name
 from resnetkit.data.sources.walking import MAP_MARK, MAP_SUFFIX, contents
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.explanation import activation_maps, class_index
-from resnetkit.inference.prediction.streaming import Batch, Prediction, path_of, predictions, sources_of
+from resnetkit.inference.prediction.streaming import (
+    Batch,
+    Prediction,
+    cause_of,
+    path_of,
+    predictions,
+    sources_of,
+)
 from resnetkit.reports.explanations import Explanation, explanation_page
 from resnetkit.reports.pictures import Box, overlay, shrunk
 from resnetkit.support.console import ConsoleProgress
@@ -81,7 +88,9 @@ def explain(
 
     def mapped() -> Iterator[_Mapped]:
         """Threads decode before this and draw after it, while the network runs here."""
-        for place, found in enumerate(prefetch(partial(_open, classifier), sources, thread_quota())):
+        for place, found in enumerate(
+            prefetch(partial(_open, classifier.preprocessing), sources, thread_quota())
+        ):
             path = path_of(sources[place])
             name = path or str(place)
             if isinstance(found, str):
@@ -121,14 +130,13 @@ class _Mapped(NamedTuple):
     result: Explained
 
 
-def _open(classifier: Classifier, source: Any) -> tuple[np.ndarray, Image.Image] | str:
+def _open(preprocessing: Preprocessing, source: Any) -> tuple[np.ndarray, Image.Image] | str:
     """The network's input and the photo to draw on, or why there are none."""
-    preprocessing = classifier.preprocessing
     try:
         image = preprocessing.decode(source)
         return preprocessing.resize(image), shrunk(image, FILE_SIDE)
     except UserError as error:
-        return error.cause if isinstance(error, Unreadable) else str(error)
+        return cause_of(error)
 
 
 def _map(

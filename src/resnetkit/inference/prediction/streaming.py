@@ -71,6 +71,11 @@ def path_of(source: Any) -> str | None:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else None
 
 
+def cause_of(error: UserError) -> str:
+    """Why a picture could not be read. Any other error is of a format whose extra is not installed."""
+    return error.cause if isinstance(error, Unreadable) else str(error)
+
+
 def score_sources(scorer: Scorer, sources: Sequence[Any], progress: Progress = SILENT) -> Iterator[Batch]:
     """Score `sources` in order. For a GPU, decoding stays two batches ahead, which bounds the memory.
 
@@ -82,10 +87,8 @@ def score_sources(scorer: Scorer, sources: Sequence[Any], progress: Progress = S
             return "a folder without pictures"
         try:
             return scorer.preprocessing.load(source)
-        except Unreadable as error:
-            return error.cause
-        except UserError as error:  # a format whose extra is not installed
-            return str(error)
+        except UserError as error:
+            return cause_of(error)
 
     def read_batch(start: int) -> tuple[list[str | None], list[np.ndarray | str]]:
         batch = sources[start : start + scorer.batch_size]
