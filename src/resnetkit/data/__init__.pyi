@@ -13,5 +13,7 @@ from .loading.pictures import Pictures as Pictures
 from .mirror import Mirror as Mirror
 from .mirror import decide_mirror as decide_mirror
 from .opening import open_dataset as open_dataset
+from .sampling import subsample as subsample
 from .sources.options import DataOptions as DataOptions
+from .sources.options import TaskName as TaskName
 from .sources.walking import image_files as image_files

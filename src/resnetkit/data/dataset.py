@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import PurePath
 from typing import Any
 
@@ -10,17 +11,20 @@ import numpy as np
 import xxhash
 from PIL import Image
 
+from resnetkit.data.audit import findings
 from resnetkit.data.audit.bursts import bursts
 from resnetkit.data.audit.duplicates import LookAlikes
-from resnetkit.data.audit.findings import Findings, Problem, examine
+from resnetkit.data.audit.findings import Copy, Findings, Problem
 from resnetkit.data.audit.holdout import group_keys, hold_out
 from resnetkit.data.audit.signatures import joined
 from resnetkit.data.images.decoding import decode
 from resnetkit.data.images.preprocessing import USUAL_DETAIL, Preprocessing, is_small
 from resnetkit.data.loading.pictures import Pictures
 from resnetkit.data.loading.store import ImageStore
-from resnetkit.data.matching import match
+from resnetkit.data.matching import match, match_numbers
+from resnetkit.data.sampling import strata_of, subsample
 from resnetkit.data.sources.listing import SPLITS, VALIDATION, class_name, loose_name
+from resnetkit.data.sources.options import TaskName
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.text import counted, some
@@ -46,6 +50,11 @@ class Split:
         return self.dataset.labels[self.rows]
 
     @cached_property
+    def strata(self) -> np.ndarray:
+        """An int64 for each picture: its class, its rarest label, or the quantile of its number."""
+        return strata_of(self.labels)
+
+    @cached_property
     def fingerprints(self) -> np.ndarray:
         return self.dataset.store.fingerprints[self.rows]
 
@@ -54,8 +63,14 @@ class Split:
         return [self.dataset.store.images.names[row] for row in self.rows.tolist()]
 
     def counts(self) -> np.ndarray:
-        """The number of pictures in each of the data set's classes."""
-        return np.bincount(self.labels, minlength=len(self.dataset.classes))
+        """The number of pictures that have each of the data set's classes, labels or numbers."""
+        if self.dataset.task == "single-label":
+            return np.bincount(self.labels, minlength=len(self.dataset.classes))
+        return (
+            self.labels.sum(axis=0)
+            if self.dataset.task == "multi-label"
+            else np.full(self.labels.shape[1], len(self))
+        )
 
     def image(self, index: int) -> Image.Image:
         return self.dataset.image(int(self.rows[index]))
@@ -64,10 +79,8 @@ class Split:
         return Split(self.name, self.dataset, self.rows[indices])
 
     def sample(self, count: int) -> Split:
-        """About `count` pictures at most, as evenly from the classes as they allow, chosen by content."""
-        order = np.lexsort((self.fingerprints, self.labels))
-        rank = np.arange(len(self)) - np.searchsorted(self.labels[order], self.labels[order])
-        return self.subset(np.sort(order[np.argsort(rank, kind="stable")[:count]]))
+        """At most `count` pictures, as evenly from the strata as those allow, chosen by content."""
+        return self.subset(subsample(self.strata, count, self.fingerprints))
 
     def group_keys(self, with_bursts: bool = False) -> np.ndarray:
         """A random uint64 for each picture, shared by those that stay together: look-alikes and groups."""
@@ -77,7 +90,8 @@ class Split:
         groups = [dataset.groups[row] for row in self.rows.tolist()] if dataset.groups else []
         alike = [dataset.store.look_alikes.groups[self.rows]]
         if with_bursts:
-            alike.append(bursts(dataset.store.signatures()["grey"], self.rows, self.labels))
+            classes = self.labels if self.labels.ndim == 1 else np.zeros(len(self), int)
+            alike.append(bursts(dataset.store.signatures()["grey"], self.rows, classes))
         return group_keys(self.fingerprints, seniority, alike, groups)
 
     def copies_of(self, fingerprints: np.ndarray) -> np.ndarray:
@@ -100,7 +114,7 @@ class Split:
 
         with progress.task("Looking for copies"):
             signatures = joined(ours.signatures()[self.rows], theirs.signatures()[other.rows])
-            names = [np.array(split.dataset.classes)[split.labels] for split in (self, other)]
+            names = [list(map(split.dataset.label_text, split.rows)) for split in (self, other)]
             labels = np.unique(np.concatenate(names), return_inverse=True)[1]
             look_alikes = LookAlikes(signatures, labels, source_of)
         rows = np.arange(len(signatures))
@@ -127,9 +141,11 @@ class Dataset:
     """Made by `open_dataset`. Its methods give new data sets over the same pictures."""
 
     name: str
-    classes: tuple[str, ...]
+    task: TaskName
+    task_reason: str  # A clause, such as "the column tags gives some pictures several labels".
+    classes: tuple[str, ...]  # The names of the classes, of the labels, or of the numbers.
     store: ImageStore
-    labels: np.ndarray
+    labels: np.ndarray  # By task: int64 (N,), bool (N, L), or float64 (N, K) in the user's units.
     split_ids: np.ndarray  # each picture's place in SPLITS, or LEFT_OUT
     groups: Sequence[str]  # pictures with the same text here stay on one side; may be empty
     has_splits: bool
@@ -138,6 +154,7 @@ class Dataset:
     preprocessing: Preprocessing
     unreadable: tuple[Problem, ...] = ()
     left_out: tuple[Problem, ...] = ()  # readable, but of no use to this model or this training
+    unlabelled: tuple[Problem, ...] = ()  # One of the notes names them.
     notes: tuple[str, ...] = ()
 
     @property
@@ -175,8 +192,49 @@ class Dataset:
         """A picture to look at."""
         return decode(self.store.images[index], USUAL_DETAIL)
 
-    def findings(self) -> Findings:
-        return examine(self)
+    def label_text(self, row: int) -> str:
+        """A picture's class, labels or numbers, for people. Only equal targets give equal text."""
+        if self.task == "single-label":
+            return self.classes[self.labels[row]]
+        if self.task == "multi-label":
+            return ", ".join(compress(self.classes, self.labels[row])) or "no label"
+        return ", ".join(f"{value:.15g}" for value in self.labels[row])
+
+    def findings(self, faults_only: bool = False) -> Findings:
+        """With `faults_only`, nothing is decoded for the sake of `duplicates`, which may then lack some."""
+        rows = self.rows
+
+        def copy(place: int, exact: bool) -> Copy:
+            row = int(rows[place])
+            return Copy(
+                self.store.images.names[row], self.label_text(row), SPLITS[self.split_ids[row]], row, exact
+            )
+
+        kinds = _target_ids(self.labels[rows]) * len(SPLITS) + self.split_ids[rows] if faults_only else rows
+        groups = findings.copy_groups(self.store.copies(rows, kinds), self.store.fingerprints[rows], copy)
+        splits = {
+            name: dict(zip(self.classes, split.counts().tolist(), strict=True))
+            for name, split in self.splits.items()
+        }
+        numbers = self.labels[rows].T if self.task == "regression" and len(rows) else ()
+        return Findings(
+            name=self.name,
+            classes={name: sum(counts[name] for counts in splits.values()) for name in self.classes},
+            splits=splits,
+            sizes=findings.size_range(self.store.sizes[rows]),
+            unreadable=list(self.unreadable),
+            duplicates=[
+                group for group in groups if not findings.conflicts(group) and not findings.leaks(group)
+            ],
+            conflicts=list(filter(findings.conflicts, groups)),
+            leaks=list(filter(findings.leaks, groups)),
+            notes=[*self.notes, *findings.missing_classes(splits)],
+            task=self.task,
+            task_reason=self.task_reason,
+            pictures={name: len(split) for name, split in self.splits.items()},
+            numbers=dict(zip(self.classes, map(findings.spread, numbers), strict=False)),
+            unlabelled=list(self.unlabelled),
+        )
 
     def with_validation(
         self,
@@ -185,13 +243,13 @@ class Dataset:
         progress: Progress = SILENT,
         bursts: bool = False,
     ) -> Dataset:
-        """Hold out training pictures of each class, unless there is a validation split already."""
+        """Hold out training pictures of each stratum, unless there is a validation split already."""
         if "validation" in self.splits or not fraction or at_most == 0:
             return self
         train = self.train
         split_ids = self.split_ids.copy()
         held = train.subset(
-            hold_out(train.group_keys(bursts), train.labels, fraction, at_most, ASSURED if bursts else 1)
+            hold_out(train.group_keys(bursts), train.strata, fraction, at_most, ASSURED if bursts else 1)
         )
         split_ids[held.rows] = VALIDATION
         _note_thin_classes(progress, held, train)
@@ -204,17 +262,28 @@ class Dataset:
 
         A model `is_foreign` if it was trained elsewhere and came without class names.
         """
-        facts = {"by_number": self.numbered, "in_folders": self._is_in_folders(), "is_foreign": is_foreign}
-        matching = match(self.classes, classes, **facts)
+        if self.task == "regression":
+            matching = match_numbers(self.classes, classes)
+        else:
+            in_folders = self.task == "single-label" and self._is_in_folders()
+            matching = match(
+                self.classes, classes, by_number=self.numbered, in_folders=in_folders, is_foreign=is_foreign
+            )
         if matching.note:
             progress.note(matching.note)
-        places = np.array(matching.places)
-        strangers = np.flatnonzero((places[self.labels] < 0) & (self.split_ids != LEFT_OUT))
-        if len(strangers) == len(self.rows):
+        places = np.array(matching.places, int)
+        strangers = (
+            np.flatnonzero((places[self.labels] < 0) & (self.split_ids != LEFT_OUT))
+            if self.labels.ndim == 1
+            else self.rows[:0]
+        )
+        if len(strangers) == len(self.rows) or (len(places) and places.max() < 0):
             raise UserError(
                 f"The model knows none of the classes of {self.name} ({some(list(self.classes))}). "
                 f"Its own are {some(list(classes))}."
             )
+        if self.labels.ndim == 2:
+            return self._with_columns(tuple(classes), places, progress)
         hints = {loose_name(name): f' (it has "{name}")' for name in classes}
         names = (self.classes[label] for label in self.labels[strangers])
         causes = [f"the model never saw the class {name}{hints.get(loose_name(name), '')}" for name in names]
@@ -226,24 +295,46 @@ class Dataset:
         Training pictures that have the same pixels and different labels are left out, unless `keep_all`.
         """
         _note_problems(progress, self.unreadable)
-        present = [name for name, count in zip(self.classes, self.train.counts(), strict=True) if count]
-        if len(present) < 2:
+        present = list(compress(self.classes, self.train.counts()))
+        if self.task == "single-label" and len(present) < 2:
             raise UserError(
                 f"Training needs at least two classes, and {self.name} has only {present[0]}. "
                 "Give a folder that holds one folder for each class."
             )
-        dataset = self if len(present) == len(self.classes) else self.with_classes(present)
+        if (
+            self.task != "single-label"
+            and not (varied := (self.train.labels != self.train.labels[0]).any(axis=0)).any()
+        ):
+            raise UserError(
+                f"There is nothing to learn: all training pictures of {self.name} have the same target."
+            )
+        if self.task == "regression" and not varied.all():
+            raise UserError(
+                f"All training pictures have the same {some(list(compress(self.classes, ~varied)))}."
+            )
+        dataset = self if len(present) == len(self.classes) else self.with_classes(present, progress)
         if not keep_all:
             rows = _contradictions(dataset.train)
             dataset = dataset._without(rows, ["the same picture has another label too"] * len(rows))
         _note_problems(progress, dataset.left_out)
-        found = examine(dataset, faults_only=True)
+        found = dataset.findings(faults_only=True)
         for note in found.notes:
             progress.note(note)
         for groups, where in ((found.leaks, "in more than one split"), (found.conflicts, "under two labels")):
             if groups:
                 progress.note(f"Found {counted(len(groups), 'picture')} {where}; `resnet check` lists them.")
         return dataset
+
+    def _with_columns(self, classes: tuple[str, ...], places: np.ndarray, progress: Progress) -> Dataset:
+        """With the labels' columns at these `places` among `classes`. No picture has the others."""
+        labels = np.zeros((len(self.labels), len(classes)), self.labels.dtype)
+        for column in np.flatnonzero(places >= 0):
+            labels[:, places[column]] += self.labels[:, column]
+        if unknown := list(compress(self.classes, places < 0)):
+            progress.note(f"Passed over {some(unknown)}, which the model has no output for.")
+        if absent := [classes[place] for place in np.setdiff1d(np.arange(len(classes)), places)]:
+            progress.note(f"No picture of {self.name} is labelled {some(absent)}.")
+        return replace(self, classes=classes, labels=labels)
 
     def _is_in_folders(self) -> bool:
         row = int(self.rows[0])
@@ -260,11 +351,17 @@ class Dataset:
         return replace(self, split_ids=split_ids, left_out=(*self.left_out, *problems))
 
 
+def _target_ids(labels: np.ndarray) -> np.ndarray:
+    """An int64 for each picture, which it shares with those that have the very same target."""
+    return labels if labels.ndim == 1 else np.unique(labels, axis=0, return_inverse=True)[1].ravel()
+
+
 def _contradictions(train: Split) -> np.ndarray:
-    """Rows whose very pixels have another label too. A class that has nothing else keeps them."""
+    """Rows whose very pixels have another label too. A stratum that has nothing else keeps them."""
     _, first, same = np.unique(train.fingerprints, return_index=True, return_inverse=True)
-    disputed = np.isin(same, same[train.labels != train.labels[first][same]])
-    return train.rows[disputed & np.isin(train.labels, train.labels[~disputed])]
+    targets = _target_ids(train.labels)
+    disputed = np.isin(same, same[targets != targets[first][same]])
+    return train.rows[disputed & np.isin(train.strata, train.strata[~disputed])]
 
 
 def _note_thin_classes(progress: Progress, held: Split, whole: Split) -> None:

@@ -35,8 +35,8 @@ def match(
         raise UserError(f"The model has several classes called {some(ambiguous)}.")
     place = _imagenet_aliases(classes) | {name: index for index, name in enumerate(corrected(classes))}
     places = [place.get(name, -1) for name in corrected(ours)]
-    unknown = max(places) < 0
-    if by_number and unknown and all(0 <= int(name) < len(classes) for name in ours):
+    unknown = max(places, default=0) < 0
+    if by_number and unknown and all(name.isdecimal() and int(name) < len(classes) for name in ours):
         pairs = [f"{name} is {classes[int(name)]}" for name in ours]
         note = f"The data's classes have only numbers, which are taken in the model's order: {some(pairs)}."
         return Matching([int(name) for name in ours], note)
@@ -55,6 +55,21 @@ def match(
     place = {name: number for number, name in enumerate(order)}
     note = f"The model's classes have only numbers, so their order is a guess ({how}): {some(pairs)}.{advice}"
     return Matching([place[name] for name in ours], note)
+
+
+def match_numbers(ours: Sequence[str], outputs: Sequence[str]) -> Matching:
+    """For regression: by name, or else in order if the data has as many numbers and none of their names."""
+    if set(outputs) <= set(ours):
+        return Matching([outputs.index(name) if name in outputs else -1 for name in ours])
+    if len(ours) != len(outputs) or set(ours) & set(outputs):
+        raise UserError(
+            f"The model estimates {some(list(outputs))}, and the data has {some(list(ours))}. "
+            "Name the columns with --label-column."
+        )
+    pairs = [f"{name} is {output}" for name, output in zip(ours, outputs, strict=True)]
+    return Matching(
+        list(range(len(ours))), f"The data's numbers are taken in the model's order: {some(pairs)}."
+    )
 
 
 def _imagenet_aliases(classes: list[str]) -> dict[str, int]:

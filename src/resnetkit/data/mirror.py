@@ -45,18 +45,33 @@ def _local_features(sample: Split) -> tuple[torch.Tensor, torch.Tensor]:
 def _probe_sample(split: Split, count: int) -> Split:
     """Pictures for the test: one of each set of copies, and enough of each class that takes part."""
     _, distinct = np.unique(split.dataset.store.look_alikes.groups[split.rows], return_index=True)
-    largest = np.argsort(-split.counts(), kind="stable")[:MAX_CLASSES]
-    return split.subset(distinct[np.isin(split.labels[distinct], largest)]).sample(count)
+    largest = np.argsort(-np.bincount(split.strata), kind="stable")[:MAX_CLASSES]
+    return split.subset(distinct[np.isin(split.strata[distinct], largest)]).sample(count)
+
+
+def _memberships(labels: np.ndarray) -> np.ndarray:
+    """bool (N, classes). A label is a class, and so are the lowest and the highest third of a number."""
+    if labels.ndim == 1:
+        return labels[:, None] == np.unique(labels)
+    if labels.dtype == bool:
+        return labels[:, labels.any(axis=0)]
+    low, high = np.quantile(labels, [1 / 3, 2 / 3], axis=0)
+    members = np.hstack([labels <= low, labels >= high])
+    return members[:, ~members.all(axis=0)]
 
 
 def _compare_views(plain: torch.Tensor, mirrored: torch.Tensor, sample: Split) -> Mirror:
     """The decision from features (N, D) of the sample's pictures and of their mirror images."""
-    classes, labels = np.unique(sample.labels, return_inverse=True)
-    before, after = (scores[np.arange(len(labels)), labels] for scores in _scores(plain, mirrored, labels))
-    losses = [_loss(before[labels == index], after[labels == index], 4.0) for index in range(len(classes))]
-    if max(*losses, _loss(before, after, 2.5)) > TOLERATED_LOSS:
+    members = _memberships(sample.labels)
+    views = _scores(plain, mirrored, members)
+    by_class = [[scores[rows, column] for scores in views] for column, rows in enumerate(members.T)]
+    before, after = (scores[members] for scores in views)
+    losses = [_loss(plain_scores, mirrored_scores, 4.0) for plain_scores, mirrored_scores in by_class]
+    if max([*losses, _loss(before, after, 2.5)]) > TOLERATED_LOSS:
         return Mirror(False, "a quick test could not rule out that left and right matter")
-    if not _is_clear(before, 2.0):
+    # A number that the test cannot learn may be an angle or a place, which mirroring would change.
+    must_work = [scores for scores, _ in by_class] if sample.dataset.task == "regression" else []
+    if not all(_is_clear(scores, 2.0) for scores in (before, *must_work)):
         return Mirror(False, "these pictures are too few or too varied to tell whether it is safe")
     return Mirror(True, "a quick test found that left and right do not matter")
 
@@ -72,12 +87,14 @@ def _loss(before: np.ndarray, after: np.ndarray, errors: float) -> float:
     return float(1 - after.mean() / before.mean()) if clear else 0.0
 
 
-def _scores(plain: torch.Tensor, mirrored: torch.Tensor, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _scores(
+    plain: torch.Tensor, mirrored: torch.Tensor, members: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """(N, classes) for each view: its score for a class, above what pictures of other classes get for it."""
     both = torch.cat([plain, mirrored]).float().cpu()
     both = functional.normalize((both - both.mean(0)) / (both.std(0) + 0.1 * both.std() + 1e-6), dim=1)
     plain, mirrored = both.chunk(2)
-    targets = functional.one_hot(torch.from_numpy(labels)).float()
+    targets = torch.from_numpy(members).float()
     before, after = left_out_scores(plain @ plain.T + 1, mirrored @ plain.T + 1, targets)
     others = (before * (1 - targets)).sum(0) / (1 - targets).sum(0).clamp(min=1)
     return (before - others).numpy(), (after - others).numpy()

@@ -1,26 +1,34 @@
 """From whatever the user names to a `Dataset`."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from resnetkit.data.audit.findings import Problem
 from resnetkit.data.dataset import LEFT_OUT, Dataset
-from resnetkit.data.images.collections import ArrayImages
+from resnetkit.data.images.collections import Images
 from resnetkit.data.images.decoding import Unreadable, peek_size
 from resnetkit.data.images.preprocessing import PHOTO_SIDE, Preprocessing, is_small, suggest
 from resnetkit.data.loading.store import ImageStore
+from resnetkit.data.sampling import strata_of, subsample
 from resnetkit.data.scaling import scaled
 from resnetkit.data.sources import list_source
-from resnetkit.data.sources.listing import SPLITS, TRAIN, Listing
+from resnetkit.data.sources.cells import NO_LABEL
+from resnetkit.data.sources.listing import SPLITS, TRAIN, Listing, look_alike_notes
 from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
+from resnetkit.data.sources.targets import Targets, read_targets
+from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.text import counted, some
 
-SIZE_SAMPLE = 101
+SAMPLE = 128  # The training pictures that the size and the range are taken from.
+NOUNS = {"single-label": ("class", "classes"), "multi-label": ("label",), "regression": ("number",)}
 
 
 def open_dataset(
@@ -32,69 +40,114 @@ def open_dataset(
     on_size: Callable[[tuple[int, int]], None] = lambda size: None,
     look_only: bool = False,
     options: DataOptions = NO_OPTIONS,
+    outputs: Sequence[str] = (),
 ) -> Dataset:
     """Read a name, a path, `(images, labels)`, a PyTorch data set, or a dict of splits of the last two.
 
     Every picture is decoded now, so a bad file cannot end a run later. The same pass caches the pictures for
     `preprocessing`, by default the one that suits the data, at `size` if that is given. With `look_only`,
     the cache is not written. `on_size` is told the typical height and width before that long work.
+    `outputs` are the names of a model's outputs, which help to find its labels in a table.
     """
     if isinstance(source, Dataset):
         options.refuse("data that is open already")
         on_size(source.size)
         return source
-    listing = list_source(source, progress, options)
+    listing = _listing(source, progress, options, outputs)
+    targets = read_targets(listing, options.task, outputs)
+    has_splits = any(split_id is not None for split_id in listing.split_ids)
+    split_ids = np.array(
+        [one or TRAIN for one in listing.split_ids] if has_splits else [TRAIN] * len(listing.images), np.int8
+    )
+    unlabelled = tuple(
+        _unlabelled(listing, row, split_ids[row]) for row in np.flatnonzero(~targets.known).tolist()
+    )
+    images = listing.images.subset(np.flatnonzero(targets.known)) if unlabelled else listing.images
+    split_ids, strata = split_ids[targets.known], strata_of(targets.labels)
     if listing.understood:
-        progress.note(_summary(listing))
-    typical = _typical_size(listing)
+        progress.note(_summary(listing, targets, split_ids if has_splits else split_ids[:0]))
+
+    rows = np.flatnonzero(split_ids == split_ids.min())
+    sample = rows[subsample(strata[rows], SAMPLE)]
+    counts = np.bincount(strata[sample])
+    sample = sample.repeat(counts.max() // counts[strata[sample]])  # A rare class may be the brightest.
+    typical = _typical_size(images, rows[:: len(rows) // SAMPLE + 1].tolist())
     on_size(typical)
-    listing = scaled(listing, preprocessing, progress)
-    preprocessing = preprocessing or replace(suggest(typical), value_range=listing.images.value_range)
+    images, notes = scaled(images, sample.tolist(), preprocessing, progress)
+    preprocessing = preprocessing or replace(suggest(typical), value_range=images.value_range)
     preprocessing = replace(preprocessing, size=size or preprocessing.size)
-    store = ImageStore(listing, is_small(typical), None if look_only else preprocessing, progress)
-    causes = sorted(store.causes.items())
-    split_ids = listing.split_ids.copy()
-    split_ids[[row for row, _ in causes]] = LEFT_OUT
+    store = ImageStore(images, strata, is_small(typical), None if look_only else preprocessing, progress)
+    unreadable = tuple(
+        Problem(images.names[row], cause, SPLITS[split_ids[row]])
+        for row, cause in sorted(store.causes.items())
+    )
+    split_ids[list(store.causes)] = LEFT_OUT
     return Dataset(
         name=listing.name,
-        classes=listing.classes,
+        task=targets.task,
+        task_reason=targets.reason,
+        classes=targets.classes,
         store=store,
-        labels=listing.labels,
+        labels=targets.labels,
         split_ids=split_ids,
-        groups=listing.groups,
-        has_splits=listing.has_splits,
+        groups=list(compress(listing.groups, targets.known)),
+        has_splits=has_splits,
         numbered=listing.numbered,
         size=typical,
         preprocessing=preprocessing,
-        unreadable=tuple(
-            Problem(listing.images.names[r], cause, SPLITS[listing.split_ids[r]]) for r, cause in causes
-        ),
-        notes=listing.notes,
+        unreadable=unreadable,
+        unlabelled=unlabelled,
+        notes=(*_target_notes(targets, unlabelled), *listing.notes, *notes),
     )
 
 
-def _summary(listing: Listing) -> str:
-    classes = f"{counted(len(listing.classes), 'class', 'classes')} ({some(list(listing.classes), 3)})"
-    splits = (
-        ", ".join(SPLITS[split_id] for split_id in np.unique(listing.split_ids))
-        if listing.has_splits
-        else "none"
+def _listing(source: Any, progress: Progress, options: DataOptions, outputs: Sequence[str]) -> Listing:
+    """A table that has a column for each of a model's labels or numbers is read by those."""
+    is_local = isinstance(source, str | os.PathLike) and Path(source).exists()
+    if is_local and outputs and options.task in ("multi-label", "regression") and not options.label_column:
+        with suppress(UserError):
+            if not any(map(str.isdecimal, outputs)):  # A number would be taken for a column's place.
+                return list_source(source, progress, replace(options, label_column=tuple(outputs)))
+    return list_source(source, progress, options)
+
+
+def _unlabelled(listing: Listing, row: int, split_id: int) -> Problem:
+    label = listing.labels[row]
+    text = label if isinstance(label, str) else ", ".join(map(str, label))
+    cause = "it has no label" if text in ("", NO_LABEL) else f"its label is {text!r}"
+    return Problem(
+        listing.images.names[row] + (f" (line {listing.lines[row]})" if listing.lines else ""),
+        cause,
+        SPLITS[split_id],
     )
+
+
+def _target_notes(targets: Targets, unlabelled: Sequence[Problem]) -> list[str]:
+    notes = look_alike_notes(targets.classes)
+    if unlabelled:
+        lack = (
+            "whose number is missing or is no number" if targets.task == "regression" else "without a label"
+        )
+        names = some([problem.path for problem in unlabelled])
+        notes.append(f"Left out {counted(len(unlabelled), 'picture')} {lack}: {names}.")
+    if targets.task == "multi-label" and (count := int((~targets.labels.any(axis=1)).sum())):
+        notes.append(
+            f"Kept {counted(count, 'picture')} with none of the labels, as examples of their absence."
+        )
+    return notes
+
+
+def _summary(listing: Listing, targets: Targets, split_ids: np.ndarray) -> str:
+    classes = f"{counted(len(targets.classes), *NOUNS[targets.task])} ({some(list(targets.classes), 3)})"
+    splits = ", ".join(SPLITS[split_id] for split_id in np.unique(split_ids)) or "none"
     return f"Read {listing.name} as {classes}, from {listing.understood}. Splits: {splits}."
 
 
-def _typical_size(listing: Listing) -> tuple[int, int]:
-    """The median height and the median width of some training pictures."""
-    if isinstance(listing.images, ArrayImages):
-        return listing.images.pixels.shape[1], listing.images.pixels.shape[2]
-    rows = (
-        np.flatnonzero(listing.split_ids == TRAIN)
-        if TRAIN in listing.split_ids
-        else np.arange(len(listing.split_ids))
-    )
+def _typical_size(images: Images, rows: list[int]) -> tuple[int, int]:
+    """The median height and the median width of these pictures."""
     sizes = []
-    for row in rows[:: len(rows) // SIZE_SAMPLE + 1].tolist():
+    for row in rows:
         with suppress(Unreadable):
-            sizes.append(peek_size(listing.images[row]))
+            sizes.append(peek_size(images[row]))
     height, width = np.sort(sizes, axis=0)[len(sizes) // 2].tolist() if sizes else (PHOTO_SIDE, PHOTO_SIDE)
     return height, width

@@ -75,7 +75,7 @@ def test_training_sees_the_converted_colours_and_knows_the_picture_as_before(tmp
 
 
 def test_the_manuals_onnx_example_decodes_alike(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs/deployment.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs/deployment.md").read_text(encoding="utf-8")
     lines = re.sub(r"(?m)^    ", "", ONNX_USAGE)
     assert lines in manual
     monkeypatch.chdir(tmp_path)

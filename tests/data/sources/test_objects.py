@@ -60,7 +60,7 @@ def test_digits_are_scikit_learns():
     ("data", "message"),
     [
         ((IMAGES, LABELS[:5]), "6 pictures, but labels of shape"),
-        ((IMAGES, LABELS / 4), "whole number"),
+        ((IMAGES, LABELS * 1j), "names or real numbers"),
         ((IMAGES.reshape(6, -1), LABELS), "picture's pixels"),
         ((IMAGES / 128 - 1, LABELS), "normalised"),
         ({"learn": (IMAGES, LABELS)}, "Unknown split 'learn'"),

@@ -48,12 +48,15 @@ class Download:
         self.write(name, "\n".join([header] * bool(header) + rows) + "\n")
 
     def read(self, source="", **options):
-        self.listing = listing = list_source(self.root / source, options=DataOptions(**options))
-        rows = zip(listing.images.names, listing.labels, listing.split_ids, strict=True)
-        assert len(set(listing.images.names)) == len(listing.labels)
+        self.listing = data = open_dataset(self.root / source, look_only=True, options=DataOptions(**options))
+        names, lost = data.store.images.names, {problem.path: problem.split for problem in data.unreadable}
+        assert len(set(names)) == len(data.labels)
         return {
-            os.path.relpath(name, self.root).replace(os.sep, "/"): (listing.classes[label], SPLITS[split_id])
-            for name, label, split_id in rows
+            os.path.relpath(name, self.root).replace(os.sep, "/"): (
+                data.label_text(row),
+                lost.get(name) or SPLITS[data.split_ids[row]],
+            )
+            for row, name in enumerate(names)
         }
 
 
@@ -548,7 +551,7 @@ def test_captions_and_names_that_only_tell_the_splits_apart_are_no_labels(d):
     with pytest.raises(UserError, match="no labelled pictures"):
         d.read()
     d.table("train.csv", "file,text", "first{n}.jpg,Photo number {n}", labels=labels)
-    with pytest.raises(UserError, match="no column holds classes"):
+    with pytest.raises(UserError, match="no column holds labels"):
         d.read()
 
 
@@ -668,11 +671,3 @@ def test_a_json_object_by_columns_or_by_rows(content, d):
     d.pictures("images/a{n}.jpg")
     d.write("all.json", json.dumps(content))
     assert d.read() == d.expected
-
-
-def test_measurements_are_no_classes_but_grades_with_fractions_are(d):
-    d.pictures("a{n}.jpg", labels=(grades := ["0.5", "1.5"] * 15))
-    d.table("all.csv", "file,target,grade", "a{n}.jpg,{n}.25,{label}", labels=grades)
-    with pytest.raises(UserError, match="holds measurements"):
-        d.read()
-    assert d.read(label_column="grade") == d.expected

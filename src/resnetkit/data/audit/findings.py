@@ -1,15 +1,11 @@
 """What a check of a data set finds, as plain data."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from resnetkit.data.sources.listing import SPLITS
 from resnetkit.support.text import some
-
-if TYPE_CHECKING:
-    from resnetkit.data.dataset import Dataset
 
 
 @dataclass(frozen=True)
@@ -37,7 +33,8 @@ class Findings:
     """Counts are of readable pictures, and sizes are (height, width).
 
     A group of copies is among `conflicts` if its labels differ, among `leaks` if it spans splits, and among
-    `duplicates` if it has neither fault.
+    `duplicates` if it has neither fault. For multi-label `classes` are the labels, and for regression the
+    names of the numbers.
     """
 
     name: str
@@ -49,51 +46,43 @@ class Findings:
     conflicts: list[list[Copy]]
     leaks: list[list[Copy]]
     notes: list[str]
+    task: str = "single-label"
+    task_reason: str = ""
+    pictures: dict[str, int] = field(default_factory=dict)  # In each split.
+    numbers: dict[str, dict[str, float]] = field(
+        default_factory=dict
+    )  # For regression: how each one spreads.
+    unlabelled: list[Problem] = field(default_factory=list)
 
 
-def examine(dataset: Dataset, faults_only: bool = False) -> Findings:
-    """With `faults_only`, no picture is decoded for the sake of `duplicates`, which may then lack some."""
-    splits = {
-        name: dict(zip(dataset.classes, split.counts().tolist(), strict=True))
-        for name, split in dataset.splits.items()
-    }
-    groups = _copies(dataset, faults_only)
-    return Findings(
-        name=dataset.name,
-        classes={name: sum(counts[name] for counts in splits.values()) for name in dataset.classes},
-        splits=splits,
-        sizes=_sizes(dataset.store.sizes[dataset.rows]),
-        unreadable=list(dataset.unreadable),
-        duplicates=[group for group in groups if not _conflicts(group) and not _leaks(group)],
-        conflicts=list(filter(_conflicts, groups)),
-        leaks=list(filter(_leaks, groups)),
-        notes=[*dataset.notes, *_missing_classes(splits)],
-    )
-
-
-def _conflicts(group: list[Copy]) -> bool:
+def conflicts(group: list[Copy]) -> bool:
     return len({copy.label for copy in group}) > 1
 
 
-def _leaks(group: list[Copy]) -> bool:
+def leaks(group: list[Copy]) -> bool:
     return len({copy.split for copy in group}) > 1
 
 
-def _copies(dataset: Dataset, faults_only: bool) -> list[list[Copy]]:
-    rows = dataset.rows
-    kinds = dataset.labels[rows] * len(SPLITS) + dataset.split_ids[rows] if faults_only else rows
-    numbers = dataset.store.copies(rows, kinds)
-    _, same, repeats = np.unique(dataset.store.fingerprints[rows], return_inverse=True, return_counts=True)
+def copy_groups(
+    numbers: np.ndarray, fingerprints: np.ndarray, copy: Callable[[int, bool], Copy]
+) -> list[list[Copy]]:
+    """The pictures that share a number. `copy` describes one, given its place and whether it is exact."""
+    _, same, repeats = np.unique(fingerprints, return_inverse=True, return_counts=True)
     groups: dict[int, list[Copy]] = {}
-    for place in np.flatnonzero(np.bincount(numbers)[numbers] > 1):
-        row = int(rows[place])
-        label, split = dataset.classes[dataset.labels[row]], SPLITS[dataset.split_ids[row]]
-        copy = Copy(dataset.store.images.names[row], label, split, row, bool(repeats[same[place]] > 1))
-        groups.setdefault(numbers[place], []).append(copy)
+    for place in np.flatnonzero(np.bincount(numbers)[numbers] > 1).tolist():
+        groups.setdefault(numbers[place], []).append(copy(place, bool(repeats[same[place]] > 1)))
     return list(groups.values())
 
 
-def _sizes(sizes: np.ndarray) -> dict[str, tuple[int, int]]:
+def spread(values: np.ndarray) -> dict[str, float]:
+    return {
+        "smallest": float(values.min()),
+        "median": float(np.median(values)),
+        "largest": float(values.max()),
+    }
+
+
+def size_range(sizes: np.ndarray) -> dict[str, tuple[int, int]]:
     if not len(sizes):
         return {}
     ordered = sizes[np.argsort(sizes.prod(axis=1), kind="stable")]
@@ -101,7 +90,7 @@ def _sizes(sizes: np.ndarray) -> dict[str, tuple[int, int]]:
     return {name: tuple(ordered[place].tolist()) for name, place in places.items()}
 
 
-def _missing_classes(splits: dict[str, dict[str, int]]) -> list[str]:
+def missing_classes(splits: dict[str, dict[str, int]]) -> list[str]:
     absent = {
         split: [name for name, count in counts.items() if not count] for split, counts in splits.items()
     }

@@ -66,9 +66,23 @@ class Images(ABC):
         """The contents of those of these pictures that are files of less than `length` bytes."""
         return {}
 
+    def subset(self, rows: np.ndarray) -> Images:
+        return SomeImages(self, rows.tolist())
+
     def in_range(self, value_range: Range | None) -> Images:
         """These pictures, to be decoded with that range. None leaves them to the fixed rule."""
         return self if value_range is None else RangedImages(self, value_range)
+
+
+class SomeImages(Images):
+    def __init__(self, images: Images, rows: list[int]) -> None:
+        self.images, self.rows, self.names = images, rows, [images.names[row] for row in rows]
+
+    def __getitem__(self, index: int) -> Any:
+        return self.images[self.rows[index]]
+
+    def stamps(self) -> np.ndarray:
+        return self.images.stamps()[self.rows]
 
 
 class RangedImages(Images):
@@ -96,6 +110,9 @@ class FileImages(Images):
 
     def stamps(self) -> np.ndarray:
         return np.fromiter(map(file_stamp, self.paths), np.uint64, len(self))
+
+    def subset(self, rows: np.ndarray) -> Images:
+        return FileImages(*([items[row] for row in rows.tolist()] for items in (self.paths, self.names)))
 
     def read_together(self, indices: range, length: int) -> dict[int, bytes]:
         """Has the system read the files together. Waiting for a tiny one takes longer than decoding it."""

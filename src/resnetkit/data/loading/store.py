@@ -21,7 +21,6 @@ from resnetkit.data.images.preprocessing import USUAL_DETAIL, Preprocessing
 from resnetkit.data.images.profiles import in_srgb
 from resnetkit.data.loading.cache import Cache, cut, file_size
 from resnetkit.data.loading.pictures import Pictures
-from resnetkit.data.sources.listing import Listing
 from resnetkit.support.prefetch import prefetch
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.threads import thread_quota
@@ -38,10 +37,15 @@ class ImageStore:
     """
 
     def __init__(
-        self, listing: Listing, small: bool, preprocessing: Preprocessing | None, progress: Progress = SILENT
+        self,
+        images: Images,
+        strata: np.ndarray,
+        small: bool,
+        preprocessing: Preprocessing | None,
+        progress: Progress = SILENT,
     ) -> None:
-        self.images = images = listing.images
-        self.small, self.labels, self._progress = small, listing.labels, progress
+        self.images = images
+        self.small, self.strata, self._progress = small, strata, progress
         self.causes: dict[int, str] = {}
         self._pictures: dict[object, Pictures] = {}
         self._signatures: np.ndarray | None = None
@@ -61,7 +65,7 @@ class ImageStore:
     @cached_property
     def look_alikes(self) -> LookAlikes:
         with self._progress.task("Looking for copies"):
-            return LookAlikes(self.signatures(), self.labels, self.images.__getitem__)
+            return LookAlikes(self.signatures(), self.strata, self.images.__getitem__)
 
     def copies(self, rows: np.ndarray, kinds: np.ndarray) -> np.ndarray:
         """See `LookAlikes.copies`."""

@@ -74,7 +74,7 @@ class ArrayNames:
 
     def listing(self, arrays: Mapping[str, np.ndarray]) -> Listing:
         parts = {split_id: (arrays[x], arrays[y]) for split_id, (x, y) in self.pairs.items()}
-        classes = arrays[self.classes].ravel().astype(str).tolist() if self.classes else None
+        classes = arrays[self.classes].ravel().astype(str).tolist() if self.classes else ()
         listing = from_arrays(str(self.source), parts, classes)
         return replace(
             listing, notes=(*listing.notes, *[f"Did not use {some(self.unused)}."] * bool(self.unused))

@@ -3,6 +3,7 @@
 import importlib.util
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,12 @@ from resnetkit.data.images.bands import Bands, as_stack, require_pixels, strips
 from resnetkit.data.images.collections import ArrayImages, Images
 from resnetkit.data.images.decoding import decode
 from resnetkit.data.images.ranges import Range, usual_ranges
+from resnetkit.data.sources.cells import NO_LABEL, Label
 from resnetkit.data.sources.listing import (
     SPLITS,
     TEST,
     TRAIN,
     Listing,
-    make_listing,
-    unlabelled_note,
 )
 from resnetkit.support.errors import UserError
 
@@ -36,6 +36,11 @@ class Stacks(Images):
         part = int(np.searchsorted(self.starts, index, side="right")) - 1
         return self.stacks[part][index - self.starts[part]]
 
+    def subset(self, rows: np.ndarray) -> Images:
+        parts = np.split(np.isin(np.arange(len(self)), rows), self.starts[1:-1])
+        stacks = [stack[part] for stack, part in zip(self.stacks, parts, strict=True)]
+        return Stacks(stacks, [self.names[row] for row in rows.tolist()])
+
     def stamps(self) -> np.ndarray:
         return self.in_range(None).stamps()
 
@@ -50,34 +55,18 @@ class Stacks(Images):
         return ArrayImages(pixels, self.names, value_range)
 
 
-def from_arrays(name: str, parts: Parts, classes: Sequence[str] | None = None) -> Listing:
+def from_arrays(name: str, parts: Parts, classes: Sequence[str] = ()) -> Listing:
     stacks = [as_stack(images) for images, _ in parts.values()]
     labels = [plain_labels(name, labels, len(images)) for images, labels in parts.values()]
     if len({stack.shape[1:] for stack in stacks}) > 1:
         raise UserError(f"The splits of {name} have pictures of different sizes.")
     for stack in stacks:
         require_pixels(stack)
-    split_ids = np.repeat([split_id or TRAIN for split_id in parts], [len(stack) for stack in stacks])
+    split_ids = [split_id for split_id, stack in zip(parts, stacks, strict=True) for _ in range(len(stack))]
     names = [
         name for split_id, stack in zip(parts, stacks, strict=True) for name in places(split_id, len(stack))
     ]
-    known = np.concatenate(labels)
-    labelled = is_labelled(known)
-    notes = unlabelled_note([names[index] for index in np.flatnonzero(~labelled)])
-    if notes:
-        masks = np.split(labelled, np.cumsum([len(stack) for stack in stacks[:-1]], dtype=int))
-        stacks = [stack[mask] for stack, mask in zip(stacks, masks, strict=True)]
-        known, split_ids = known[labelled], split_ids[labelled]
-        names = [names[index] for index in np.flatnonzero(labelled)]
-    images = Stacks(stacks, names)
-    return make_listing(
-        name,
-        images.in_range(None) if all(stack.dtype == np.uint8 for stack in stacks) else images,
-        known if known.dtype.kind == "i" else known.tolist(),
-        None if None in parts else split_ids,
-        classes,
-        notes=notes,
-    )
+    return with_labels(Listing(name, Stacks(stacks, names), [], split_ids, classes=classes), labels)
 
 
 def places(split_id: int | None, count: int) -> list[str]:
@@ -86,24 +75,58 @@ def places(split_id: int | None, count: int) -> list[str]:
 
 
 def plain_labels(name: str, labels: Any, count: int) -> np.ndarray:
-    """One int64 or one text for each picture, from a list, a column or one-hot rows."""
-    values = np.asarray(labels)
-    if values.shape[:1] != (count,):
-        raise UserError(f"{name} has {count:,} pictures, but labels of shape {values.shape}.")
-    if values.ndim == 2 and values.shape[1] == 1:
-        values = values[:, 0]
-    if values.dtype.kind in "USO" and values.ndim == 1:
-        return np.strings.decode(values, "utf-8") if values.dtype.kind == "S" else values.astype(str)
-    if values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
-        return values.argmax(axis=1)
-    if values.ndim != 1 or values.dtype.kind not in "iufb" or (values % 1 != 0).any():
-        raise UserError(f"The labels of {name} must be one whole number or one name for each picture.")
-    return values.astype(np.int64)
+    """An array (N,) of numbers, texts or tuples of texts, or a matrix (N, K) of numbers."""
+    labels = to_numpy(labels) if hasattr(labels, "__array__") else [_plain(label) for label in labels]
+    if isinstance(labels, list):
+        is_flat = not any(isinstance(label, tuple) or label is None for label in labels)
+        labels = np.array(labels) if is_flat else np.fromiter(labels, object)
+    if labels.shape[:1] != (count,) or labels.ndim > 2 or 0 in labels.shape[1:]:
+        raise UserError(f"{name} has {count:,} pictures, but labels of shape {labels.shape}.")
+    if labels.dtype.kind not in "iufbUSO":
+        raise UserError(f"The labels of {name} must be names or real numbers, not {labels.dtype}.")
+    labels = np.strings.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    if labels.dtype.kind == "O" or (labels.dtype.kind == "U" and labels.ndim == 2):
+        return np.fromiter((_as_label(_plain(label)) for label in labels), object)
+    return labels.astype(np.uint8) if labels.dtype == bool else labels
 
 
-def is_labelled(labels: np.ndarray) -> np.ndarray:
-    """-1 and empty text mark a picture without a label."""
-    return labels != (-1 if labels.dtype.kind == "i" else "")
+def to_numpy(values: Any) -> np.ndarray:
+    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+
+
+def _plain(label: Any) -> Any:
+    """A number, a text or None, or a tuple or set of those."""
+    label = to_numpy(label).tolist() if hasattr(label, "__array__") else label
+    return tuple(map(_plain, label)) if isinstance(label, list | tuple | set | frozenset) else label
+
+
+def _as_label(label: Any) -> Label:
+    if isinstance(label, tuple):
+        return str(_as_label(label[0])) if len(label) == 1 else tuple(str(_as_label(item)) for item in label)
+    return NO_LABEL if label is None or label != label else str(label)
+
+
+def with_labels(listing: Listing, parts: Sequence[np.ndarray]) -> Listing:
+    """`listing` with the `plain_labels` of its splits. Numbers are places in its classes, if it has any."""
+    if len({part.shape[1:] for part in parts}) > 1:
+        parts = [np.fromiter((_as_label(_plain(label)) for label in part), object) for part in parts]
+    labels, classes = np.concatenate(parts), listing.classes
+    if labels.ndim == 2:
+        return replace(listing, labels=labels, numbered=not classes)
+    if labels.dtype.kind not in "iuf":
+        return replace(listing, labels=labels.tolist())
+    values, places = np.unique(labels, return_inverse=True)
+    texts = values.astype(str).tolist()
+    if len(classes) > 1:  # One name is that of a number to estimate.
+        if (values % 1).any() or values[0] < -1 or values[-1] >= len(classes):
+            raise UserError(
+                f"{listing.name} names {len(classes)} classes, but has labels {values[0]} to {values[-1]}."
+            )
+        texts = [NO_LABEL if value == -1 else classes[int(value)] for value in values]
+        return replace(listing, labels=[texts[place] for place in places.tolist()], are_names=True)
+    labels_as_text = [texts[place] for place in places.tolist()]
+    return replace(listing, labels=labels_as_text, classes=(), headings=classes, numbered=True)
 
 
 def _fill(pixels: np.ndarray, stack: np.ndarray, value_range: Range | None) -> None:
@@ -136,7 +159,7 @@ def digits() -> Listing:
     package = importlib.util.find_spec("sklearn")
     assert package and package.origin
     table = np.loadtxt(Path(package.origin).parent / "datasets" / "data" / "digits.csv.gz", delimiter=",")
-    images, labels = table[:, :64].reshape(-1, 8, 8) / 16, table[:, 64]
+    images, labels = (table[:, :64] * 255 / 16).round().astype(np.uint8).reshape(-1, 8, 8), table[:, 64]
     test = np.arange(len(table)) % 5 == 0
     parts: Parts = {TRAIN: (images[~test], labels[~test]), TEST: (images[test], labels[test])}
     return from_arrays("digits", parts, list("0123456789"))

@@ -3,8 +3,10 @@
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from resnetkit.data.sources import sheets
+from resnetkit.data.sources.cells import NO_LABEL, cleaned
 from resnetkit.data.sources.columns import Roles
 from resnetkit.data.sources.file_names import from_file_names
 from resnetkit.data.sources.finder import Finder
@@ -37,24 +39,26 @@ def choose(tree: Tree, options: DataOptions) -> Reading | None:
         if None not in splits.values() and not any(split.folders for split in splits):  # classes, after all
             splits = {tree.folders[next(iter(splits)).path.parent]: None}
         reading = ClassFolders(splits, options.class_depth).reading(options.class_depth)
-    elif options.names_columns:
+    elif options.names_columns or (options.task == "regression" and Labelled(tables, options).usable):
         if not tables:
             if not failures:
                 options.refuse(tree.path)
             raise failures[0]
-        reading = _with_other_splits(Labelled(tables, options.label_column).reading(), tree)
-    elif (found := _by_evidence(tree, tables, failures)) is None:
+        reading = _with_other_splits(Labelled(tables, options).reading(), tree)
+    elif (found := _by_evidence(tree, tables, failures, options)) is None:
         return None
     else:
         reading = found
     return with_listed_splits(reading, tables)
 
 
-def _by_evidence(tree: Tree, tables: list[Table], failures: list[UserError]) -> Reading | None:
+def _by_evidence(
+    tree: Tree, tables: list[Table], failures: list[UserError], options: DataOptions
+) -> Reading | None:
     try:
         splits = find_splits(tree.root)
     except UserError:
-        if not (labelled := Labelled(tables)).usable:
+        if not (labelled := Labelled(tables, options)).usable:
             raise
         return labelled.reading()
     folders = ClassFolders(splits, None)
@@ -70,9 +74,9 @@ def _by_evidence(tree: Tree, tables: list[Table], failures: list[UserError]) -> 
             if isinstance(failure, NoPictures) and failure.path and _has_labels(failure.path, least):
                 raise UserError(f"{failure}{WAY_ROUND}")
         classes = {folder.path for split in splits for folder in split.folders}
-        labelled = Labelled([table for table in tables if not _is_remark(table, classes)])
+        labelled = Labelled([table for table in tables if not _is_remark(table, classes)], options)
         return _table_or_folders(labelled, folders, tree) if labelled.usable else folders.likeliest()
-    if not (labelled := Labelled(tables)).usable and (named := from_file_names(splits)):
+    if not (labelled := Labelled(tables, options)).usable and (named := from_file_names(splits)):
         return named
     if tables:
         return labelled.reading()
@@ -157,7 +161,7 @@ def _agree(one: Reading, other: Reading) -> bool:
     pairs = {
         (label, theirs[file])
         for file, label in zip(one.files, one.labels, strict=True)
-        if label and file in theirs
+        if label not in ("", NO_LABEL) and file in theirs
     }
     return len(pairs) == len({ours for ours, _ in pairs}) == len({name for _, name in pairs})
 
@@ -182,12 +186,15 @@ def _joined(by_folder: Reading, by_table: Reading, splits: dict[Folder, int | No
     """Class folders for some splits, and a table for the others."""
     split_of_file = {f: split_id for split, split_id in splits.items() for f in split.all_pictures()}
     usual = next(filter(None, map(split_of_file.get, by_table.files)), None)  # for a file that is missing
+    cells: Any = by_table.labels
     return Reading(
         f"{by_folder.origin}, and {by_table.origin}",
         by_folder.files + by_table.files,
-        by_folder.labels + by_table.labels,
+        by_folder.labels
+        + [cell or NO_LABEL for cell in (cleaned(cells) if len(by_table.headings) == 1 else cells)],
         by_folder.split_ids + [split_of_file.get(file, usual) for file in by_table.files],
         [""] * len(by_folder.files) + by_table.groups,
         by_table.tables,
         by_folder.notes + by_table.notes,
+        by_table.headings * (len(by_table.headings) > 1),
     )

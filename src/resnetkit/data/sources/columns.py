@@ -1,54 +1,57 @@
 """What the other columns of a table say: the label, the split and the group of each picture."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
+from math import isnan
+from typing import Any
 
-from resnetkit.data.sources.finder import has_suffix, key
+from resnetkit.data.sources.cells import NO_LABEL, NUMBER, TRUTHS, Label, cleaned, is_missing, number
+from resnetkit.data.sources.finder import key
 from resnetkit.data.sources.folders import NEARLY_ALL
 from resnetkit.data.sources.listing import TEST, TRAIN, split_of, words
-from resnetkit.data.sources.options import Column
+from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
 from resnetkit.data.sources.tables import LABEL_HEADINGS, Table, bare, counts_rows, find_column, quoted
+from resnetkit.data.sources.walking import has_suffix
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import counted, some
 
 SPLIT_HEADINGS = ("split", "subset", "set", "dataset", "partition")
 NO_LABELS = ("fold", "kfold", "width", "height", "channels", "xmin", "xmax", "ymin", "ymax")
-FEW_ROWS = 20  # among which each class may well occur once
+FEW_ROWS = 20  # Among so few rows, each class may well occur once.
 GROUP_HEADINGS = ("group", "groupid")
-TRUTHS = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(
-    ("0", "0.0", "false", "no", ""), False
-)
-NUMBER = re.compile(r"([-+]?\d+)(?:[.,]0*|([.,]\d+(?:[eE][-+]?\d+)?))?")
-MISSING = {"na", "n/a", "nan", "<na>", "null", "none", "?", "-", "."}  # among numbers. `NA` may be a place
-SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")
-ONE_HOT = "a column for each class"
+ID_WORDS = {"id", "index", "unnamed", "no", "nr", "key"}
 
 
 @dataclass(frozen=True)
 class Labels:
-    """One way to label a table's rows."""
+    """One way to label a table's rows, by one column or by several."""
 
-    heading: str
-    cells: Sequence[str]
-    sure: bool = False  # it is no guess from what the cells look like
+    headings: tuple[str, ...]
+    cells: Sequence[Label]
+    sure: bool = False  # It is no guess from what the cells look like.
+
+    def __str__(self) -> str:
+        return f"the column{'s' * (len(self.headings) > 1)} {some(list(self.headings))}"
 
     @cached_property
     def classes(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, cleaned(self.cells))))
+        """The different cells of one column, or the headings of several."""
+        cells: Any = self.cells
+        return list(self.headings if len(self.headings) > 1 else dict.fromkeys(filter(None, cleaned(cells))))
 
     @property
     def repeat(self) -> bool:
         """As classes do, and as ids, dates and measurements do not."""
         return 1 < len(self.classes) <= max(len(self.cells) / 2, min(len(self.cells) - 1, 5))
 
-    @property
-    def are_measurements(self) -> bool:
-        """Numbers with fractions, of which few repeat."""
-        numbers = [NUMBER.fullmatch(name) for name in self.classes]
-        is_varied = len(numbers) > FEW_ROWS and not self.repeat
-        return is_varied and all(numbers) and any(number and number[2] for number in numbers)
+    @cached_property
+    def are_amounts(self) -> bool:
+        """Whether they are numbers, apart from a few slips, and no ids."""
+        numbers = sum(not isnan(number(name)) for name in self.classes)
+        is_id = ID_WORDS & set(words(self.headings[0])) or counts_rows(self.classes)
+        return numbers >= max(2, NEARLY_ALL * len(self.classes) - 1) and not is_id
 
     def numbers(self, other: Labels) -> bool:
         """Whether these are only numbers for the classes that `other` names."""
@@ -58,34 +61,30 @@ class Labels:
 
     @property
     def way(self) -> str:
-        classes = counted(len(self.classes), "class", "classes")
-        return f"--label-column {quoted(self.heading)}: {classes} ({some(self.classes, 3)})"
-
-
-def cleaned(labels: Sequence[str]) -> list[str]:
-    """Missing labels become empty. Among numbers `NA` is missing too, and `1.0` is `1`."""
-    meant = {text: "" if SPREADSHEET_ERROR.fullmatch(text) else text for text in set(labels)}
-    numbers = {
-        text: NUMBER.fullmatch(text) for text in meant.values() if text and text.lower() not in MISSING
-    }
-    if numbers and all(numbers.values()):
-        meant = {text: n[1] + (n[2] or "") if (n := numbers.get(text)) else "" for text in meant}
-    return [meant[text] for text in labels]
+        options = " ".join(f"--label-column {quoted(heading)}" for heading in self.headings[:3])
+        if len(self.headings) > 1:
+            return f"{options}{' ...' * (len(self.headings) > 3)}: {len(self.headings)} columns of 0 and 1"
+        values = counted(len(self.classes), *(["number"] if self.are_amounts else ["class", "classes"]))
+        return f"{options}: {values} ({some(self.classes, 3)})"
 
 
 class Roles:
-    """The roles of a table's columns. `label_column` is what the user named, if anything."""
+    """The roles of a table's columns, as the user's `options` or else the evidence give them."""
 
-    def __init__(self, table: Table, label_column: Column | None = None) -> None:
-        self.table, self.wanted = table, label_column
+    def __init__(self, table: Table, options: DataOptions = NO_OPTIONS) -> None:
+        self.table, self.options = table, options
         self._bare = [bare(heading) for heading in table.headings]
         self._free = [column for column in range(len(table.columns)) if column != table.file]
-        self._label = (
-            find_column(table.headings, label_column) if label_column else self._headed(LABEL_HEADINGS)
-        )
-        if self._label == table.file:
-            raise UserError(f"The column {label_column!r} of {table} names the pictures, so it is no label.")
-        self._free = [column for column in self._free if column != self._label]
+        found = [find_column(table.headings, wanted) for wanted in options.label_columns]
+        if table.file in found:
+            raise UserError(
+                f"The column {table.heading(table.file)!r} of {table} names the pictures, so it is no label."
+            )
+        self.absent = [
+            wanted for wanted, column in zip(options.label_columns, found, strict=True) if column is None
+        ]
+        self._label = [column for column in found or [self._headed(LABEL_HEADINGS)] if column is not None]
+        self._free = [column for column in self._free if column not in self._label]
         self._group = self._headed(GROUP_HEADINGS)
         self.split = next((column for column in self._free if self._is_split(column)), None)
         taken = (self._group, self.split)
@@ -113,11 +112,15 @@ class Roles:
     def _flagged_split(self, column: int) -> int | None:
         """The split that `True` stands for under a heading such as `is_valid`."""
         heading = self.table.headings[column]
-        is_flag = words(heading)[:1] == ["is"] or (self._label is not None and len(words(heading)) == 1)
+        is_flag = words(heading)[:1] == ["is"] or (self._label and len(words(heading)) == 1)
         return split_of(heading) if is_flag and self._is_binary(column) else None
 
     def _is_binary(self, column: int) -> bool:
         return all(cell.lower() in TRUTHS for cell in set(self.table.columns[column]))
+
+    def _is_flag(self, column: int) -> bool:
+        cells = {cell.lower() for cell in set(self.table.columns[column]) if not is_missing(cell)}
+        return bool(cells - {""}) and cells <= TRUTHS.keys() and not {"0", "-1"} <= cells
 
     @cached_property
     def split_ids(self) -> list[int | None]:
@@ -144,47 +147,77 @@ class Roles:
     def says_more_than_labels(self) -> bool:
         return self.split is not None or self._group is not None
 
-    def named(self, heading: str) -> Labels | None:
-        """The labels that another table has under this heading."""
-        column = find_column(self.table.headings, heading)
-        return None if column in (None, self.table.file) else self._labels(column, True)
+    def named(self, headings: Sequence[str]) -> Labels | None:
+        """The labels that another table has under these headings."""
+        found = (find_column(self.table.headings, heading) for heading in headings)
+        columns = [column for column in found if column is not None and column != self.table.file]
+        return self._labels(columns, True) if len(columns) == len(headings) else None
 
-    def _labels(self, column: int, sure: bool = False) -> Labels:
-        return Labels(self.table.heading(column), self.table.columns[column], sure)
+    def _labels(self, columns: list[int], sure: bool = False) -> Labels:
+        headings = tuple(map(self.table.heading, columns))
+        cells = [self.table.columns[column] for column in columns]
+        if len(columns) == 1:
+            return Labels(headings, cells[0], sure)
+        if self.options.task == "regression" or not all(map(self._is_flag, columns)):
+            return Labels(headings, list(zip(*cells, strict=True)), sure)
+        rows = zip(*map(_marks, cells), strict=True)
+        return Labels(
+            headings, [NO_LABEL if None in row else frozenset(compress(headings, row)) for row in rows], sure
+        )
+
+    @cached_property
+    def _others(self) -> list[Labels]:
+        has_header = any(self.table.headings)
+        free = (c for c in self._free if any(self.table.columns[c]) and (self._bare[c] or not has_header))
+        return [self._labels([column]) for column in free]
+
+    @property
+    def amounts(self) -> list[Labels]:
+        """The columns of numbers that are too varied to be classes."""
+        return [
+            one for one in self._others if one.are_amounts and not one.repeat and len(one.cells) > FEW_ROWS
+        ]
 
     @cached_property
     def candidates(self) -> list[Labels]:
         """What could be the labels: one way if the evidence chooses, and none for a mere list of files."""
-        if self._label is not None or self.wanted:
-            found = [] if self._label is None else [self._labels(self._label, True)]
-            return [labels for labels in found if labels.classes]
-        if one_hot := self._one_hot():
-            return [one_hot]
-        has_header = any(self.table.headings)
-        free = [c for c in self._free if any(self.table.columns[c]) and (self._bare[c] or not has_header)]
-        if len(free) == 1 and not (
-            self._bare[free[0]] in ("id", "index") and counts_rows(self.table.columns[free[0]])
+        if self.absent:
+            return []
+        if self._label:
+            return [labels for labels in [self._labels(self._label, True)] if labels.classes]
+        others = self._others
+        if self.options.task == "regression":
+            return [labels for labels in others if labels.are_amounts]
+        if len(others) == 1 and not (
+            bare(others[0].headings[0]) in ("id", "index") and counts_rows(others[0].classes)
         ):
-            only = self._labels(free[0])
-            return [only] * (len(only.classes) <= max(FEW_ROWS, NEARLY_ALL * len(only.cells)))  # no captions
-        repeating = [labels for labels in map(self._labels, free) if labels.repeat]
+            are_captions = len(others[0].classes) > max(FEW_ROWS, NEARLY_ALL * len(others[0].cells))
+            return [] if are_captions and not others[0].are_amounts else others
+        repeating = [labels for labels in others if labels.repeat]
+        if flags := self._flags():
+            repeating = [labels for labels in repeating if labels.headings[0] not in flags.headings]
+            is_one_hot = all(len(tags) == 1 for tags in flags.cells if tags != NO_LABEL)
+            if is_one_hot or not repeating or self.options.task == "multi-label":
+                return [replace(flags, sure=True)]
+            repeating.insert(0, flags)
         repeating = [one for one in repeating if not any(one.numbers(other) for other in repeating)]
-        if len(repeating) < 2:
+        if len(repeating) == 1 and not repeating[0].are_amounts:
             return repeating
-        worded = [one for one in repeating if {"label", "labels", "class"} & set(words(one.heading))]
-        folders = self.table.finder.folder_names
-        return worded or [one for one in repeating if set(map(key, one.classes)) <= folders] or repeating
+        worded = [one for one in repeating if {"label", "labels", "class"} & set(words(one.headings[0]))]
+        folders = self.table.finder.folder_names if len(repeating) > 1 else set()
+        as_folders = [one for one in repeating if set(map(key, one.classes)) <= folders]
+        return worded or as_folders or self.amounts + repeating
 
-    def _one_hot(self) -> Labels | None:
-        columns = [column for column in self._free if self._bare[column] and self._is_binary(column)]
-        if len(columns) < 2:
-            return None
-        names = [self.table.headings[column] for column in columns]
-        rows = zip(*(self.table.columns[column] for column in columns), strict=True)
-        marked = [
-            [name for name, cell in zip(names, row, strict=True) if TRUTHS[cell.lower()]] for row in rows
-        ]
-        # Where many rows have no mark, that is a class without a column, and not a missing label.
-        if max(map(len, marked)) > 1 or sum(map(len, marked)) < 0.75 * len(marked):
-            return None
-        return Labels(ONE_HOT, ["".join(marks) for marks in marked], True)
+    def _flags(self) -> Labels | None:
+        """The columns of 0 and 1. Without a header, they are labels only if the table has nothing else."""
+        columns = [column for column in self._free if self._is_flag(column)]
+        headed = [column for column in columns if self._bare[column] or columns == self._free]
+        return self._labels(headed) if len(headed) > 1 else None
+
+
+def _marks(cells: Sequence[str]) -> list[bool | None]:
+    """A column of 0 and 1, with None for what is missing. An empty cell is 0 unless others spell that out."""
+    meanings = {cell: TRUTHS.get(cell.lower()) for cell in set(cells)}
+    if any(cell and meaning is False for cell, meaning in meanings.items()):
+        meanings[""] = None
+    return [meanings[cell] for cell in cells]

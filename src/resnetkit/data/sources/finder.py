@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from resnetkit.data.sources.listing import class_name, split_of, words
 from resnetkit.data.sources.masks import MASK_FOLDER
 from resnetkit.data.sources.tree import Tree
-from resnetkit.data.sources.walking import SUFFIXES, walk
+from resnetkit.data.sources.walking import has_suffix, walk
 
 WHOLE_NUMBER = re.compile(r"0*(\d+?)(?:\.0+)?")
 # Folders for lists and tables, which lie beside those of the pictures.
@@ -25,10 +25,6 @@ Hint = str | int | None  # a folder's name, or a split
 class Match(NamedTuple):
     folders: tuple[str, ...]  # from the root down, as keys
     path: str
-
-
-def has_suffix(cell: str) -> bool:
-    return cell.lower().endswith(SUFFIXES)
 
 
 def root_of(table: Path) -> Path:

@@ -4,14 +4,13 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from resnetkit.data.images.collections import Images
-from resnetkit.data.sources.walking import natural
-from resnetkit.support.errors import UserError
-from resnetkit.support.text import counted, some
+from resnetkit.data.sources.cells import Label
+from resnetkit.support.text import some
 
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
@@ -24,18 +23,30 @@ SPLIT_WORDS = {
 
 @dataclass(frozen=True)
 class Listing:
-    """All fields but the last are those of `Dataset`."""
+    """Only the first three fields are needed. `targets.py` reads the labels, and leaves out missing ones."""
 
     name: str
     images: Images
-    classes: tuple[str, ...]
-    labels: np.ndarray
-    split_ids: np.ndarray
-    has_splits: bool
-    numbered: bool = False
-    groups: Sequence[str] = ()
-    notes: tuple[str, ...] = ()
-    understood: str = ""  # how the labels were found, where a source leaves room for doubt
+    labels: Sequence[Label] | np.ndarray  # An array is a matrix, with a row of numbers for each picture.
+    split_ids: Sequence[int | None] = ()  # Each picture's place in SPLITS, if the source has splits.
+    groups: Sequence[str] = ()  # Pictures with the same text here stay in one split.
+    classes: Sequence[str] = ()  # In the source's own order, if it states one.
+    headings: Sequence[str] = ()  # Of the columns that the labels come from.
+    are_names: bool = False  # The labels name classes whatever they look like, as folders do.
+    numbered: bool = False  # The labels were stored as numbers, without names, and -1 is none.
+    lines: Sequence[int] = ()  # Where a table names each picture.
+    notes: Sequence[str] = ()
+    understood: str = ""  # How the labels were found, where a source leaves room for doubt.
+
+    def renamed(self, old: Sequence[str], new: Sequence[str]) -> Listing:
+        """With other names for the classes, in this order."""
+        names: dict[object, str] = dict(zip(old, new, strict=True))
+        labels = [names.get(label, label) for label in self.labels]
+        return replace(self, labels=labels, classes=new, numbered=False, are_names=True)
+
+    def spelt_right(self) -> Listing:
+        right = corrected(self.classes)
+        return self if right == tuple(self.classes) else self.renamed(self.classes, right)
 
 
 def words(name: str) -> list[str]:
@@ -66,11 +77,7 @@ def loose_name(text: str) -> str:
     return "".join(filter(str.isprintable, class_name(text).casefold())).replace(" ", "")
 
 
-def unlabelled_note(names: list[str]) -> list[str]:
-    return [f"Left out {counted(len(names), 'picture')} without a label: {some(names)}."] if names else []
-
-
-def _look_alike_notes(classes: Sequence[str]) -> list[str]:
+def look_alike_notes(classes: Sequence[str]) -> list[str]:
     """`Cat` beside `cat` is usually a slip. But `A` and `a` may be two letters, so they stay apart."""
     spellings = defaultdict(list)
     for name in dict.fromkeys(classes):
@@ -78,41 +85,3 @@ def _look_alike_notes(classes: Sequence[str]) -> list[str]:
     alike = [" and ".join(names) for names in spellings.values() if len(names) > 1]
     advice = "They count as different classes; if they are one, spell them alike."
     return [f"Labels differ only in letter case or spaces: {some(alike)}. {advice}"] if alike else []
-
-
-def make_listing(
-    name: str,
-    images: Images,
-    labels: np.ndarray | Sequence[str],
-    split_ids: np.ndarray | Sequence[int] | None,
-    classes: Sequence[str] | None = None,
-    groups: Sequence[str] = (),
-    notes: Sequence[str] = (),
-) -> Listing:
-    """`labels` are class names, or an array of numbers: places in `classes`, if those are known."""
-    if not len(images):
-        raise UserError(f"{name} holds no labelled pictures.")
-    numbered = isinstance(labels, np.ndarray) and classes is None
-    if not isinstance(labels, np.ndarray):
-        names = {text: class_name(text) for text in set(labels)}
-        classes = sorted(set(names.values()), key=natural)
-        place = {text: index for index, text in enumerate(classes)}
-        labels = np.array([place[names[text]] for text in labels])
-    elif classes is None:
-        numbers, labels = np.unique(labels, return_inverse=True)
-        classes = [str(number) for number in numbers]
-    elif labels.min() < 0 or labels.max() >= len(classes):
-        raise UserError(
-            f"{name} names {len(classes)} classes, but has labels from {labels.min()} to {labels.max()}."
-        )
-    return Listing(
-        name=name,
-        images=images,
-        classes=tuple(map(class_name, classes)),
-        labels=labels.astype(np.int64),
-        split_ids=np.zeros(len(images), np.int8) if split_ids is None else np.asarray(split_ids, np.int8),
-        has_splits=split_ids is not None,
-        numbered=numbered,
-        groups=groups,
-        notes=(*notes, *_look_alike_notes(classes)),
-    )

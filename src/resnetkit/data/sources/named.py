@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from resnetkit.data.sources.arrays import digits
-from resnetkit.data.sources.listing import Listing, corrected
+from resnetkit.data.sources.listing import Listing
 from resnetkit.data.sources.options import DataOptions
 from resnetkit.data.sources.paths import from_path
 from resnetkit.support.errors import UserError
@@ -68,8 +68,8 @@ def from_name(name: str, progress: Progress, options: DataOptions) -> Listing:
         listing = from_path(copy, options, progress)
     else:
         listing = _download(name, published, progress, options)
-    if listing.numbered and listing.classes == DIGITS and published.classes:
-        listing = replace(listing, classes=published.classes, numbered=False)
+    if listing.numbered and published.classes and set(listing.labels) == set(DIGITS):
+        listing = listing.renamed(DIGITS, published.classes)
     return replace(listing, name=name)
 
 
@@ -86,5 +86,4 @@ def _download(name: str, published: Published, progress: Progress, options: Data
             f"{error}\nOr supply the files: put them at {LOCAL / published.copies[0]} or {LOCAL / name}, "
             f"or give their path in place of {name}."
         ) from error
-    listing = from_parquet(name, paths, None, options)
-    return replace(listing, classes=corrected(listing.classes))
+    return from_parquet(name, paths, None, options).spelt_right()

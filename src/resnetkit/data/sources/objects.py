@@ -12,8 +12,8 @@ import xxhash
 from resnetkit.data.images.collections import Images, file_stamp, fingerprint, hashed
 from resnetkit.data.images.decoding import Unreadable, decode, plain_numbers
 from resnetkit.data.images.preprocessing import USUAL_DETAIL
-from resnetkit.data.sources.arrays import from_arrays, is_labelled, places, plain_labels
-from resnetkit.data.sources.listing import SPLITS, TRAIN, Listing, make_listing, split_of, unlabelled_note
+from resnetkit.data.sources.arrays import from_arrays, places, plain_labels, to_numpy, with_labels
+from resnetkit.data.sources.listing import SPLITS, Listing, split_of
 from resnetkit.support.errors import UserError, unknown
 from resnetkit.support.progress import Progress
 
@@ -54,9 +54,9 @@ class ObjectImages(Images):
 def from_objects(source: Any, progress: Progress) -> Listing:
     parts = _by_split(source)
     if all(_is_pair(part) and _is_stack(part[0]) for part in parts.values()):
-        return from_arrays(NAME, {split_id: (_numpy(x), _numpy(y)) for split_id, (x, y) in parts.items()})
+        return from_arrays(NAME, {split_id: (to_numpy(x), y) for split_id, (x, y) in parts.items()})
     datasets = {split_id: _as_dataset(part) for split_id, part in parts.items()}
-    items, names, stamps, labels, split_ids = [], [], [], [], []
+    items, names, stamps, split_ids, labels = [], [], [], [], []
     with progress.task("Listing pictures", sum(map(len, datasets.values())), "images") as advance:
         for split_id, dataset in datasets.items():
             for index, place in enumerate(places(split_id, len(dataset))):
@@ -65,23 +65,12 @@ def from_objects(source: Any, progress: Progress) -> Listing:
                 items.append((dataset, index))
                 names.append(os.fspath(image) if is_file else place)
                 stamps.append(file_stamp(image) if is_file else _content_stamp(image))
-                labels.append(_numpy(label))
-                split_ids.append(split_id or TRAIN)
+                labels.append(label)
+                split_ids.append(split_id)
                 advance(1)
     known, classes = _labels(datasets, plain_labels(NAME, labels, len(labels)))
-    labelled = is_labelled(known)
-    keep = np.flatnonzero(labelled)
-    images = ObjectImages(
-        [items[i] for i in keep], [names[i] for i in keep], np.array(stamps, np.uint64)[keep]
-    )
-    return make_listing(
-        NAME,
-        images,
-        known[keep] if known.dtype.kind == "i" else known[keep].tolist(),
-        None if None in parts else np.array(split_ids)[keep],
-        classes,
-        notes=unlabelled_note([names[i] for i in np.flatnonzero(~labelled)]),
-    )
+    images = ObjectImages(items, names, np.array(stamps, np.uint64))
+    return with_labels(Listing(NAME, images, [], split_ids, classes=classes), [known])
 
 
 def _by_split(source: Any) -> dict[int | None, Any]:
@@ -108,13 +97,9 @@ def _is_stack(images: Any) -> bool:
     return getattr(images, "ndim", 1) > 1
 
 
-def _numpy(values: Any) -> np.ndarray:
-    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
-
-
 def _as_dataset(part: Any) -> Any:
     if _is_pair(part):
-        return Pairs(part[0], _numpy(part[1]))
+        return Pairs(part[0], part[1])
     if _is_stack(part):
         raise UserError("An array alone has no labels. Give (images, labels).")
     if isinstance(part, str | bytes) or not (hasattr(part, "__len__") and hasattr(part, "__getitem__")):
@@ -144,17 +129,17 @@ def _content_stamp(image: Any) -> int:
     return 0
 
 
-def _labels(datasets: dict[int | None, Any], labels: np.ndarray) -> tuple[np.ndarray, list[str] | None]:
+def _labels(datasets: dict[int | None, Any], labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """With the `classes` of torchvision's data sets. Splits that differ in them are matched by name."""
     lists = [_classes(dataset) for dataset in datasets.values()]
     if labels.dtype.kind != "i" or not all(lists):
-        return labels, None
+        return labels, lists[0] * all(classes == lists[0] for classes in lists)
     if all(classes == lists[0] for classes in lists):
         return labels, lists[0]
     parts = np.split(labels, np.cumsum([len(dataset) for dataset in datasets.values()]))
     return np.concatenate(
         [np.array([*names, ""])[part] for names, part in zip(lists, parts, strict=False)]
-    ), None
+    ), []
 
 
 def _classes(dataset: Any) -> list[str]:

@@ -5,8 +5,9 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,14 @@ import pyarrow.parquet as pq
 
 from resnetkit.data.images.collections import Images, file_stamp, hashed
 from resnetkit.data.images.decoding import Unreadable
-from resnetkit.data.sources.arrays import is_labelled, plain_labels
-from resnetkit.data.sources.listing import TRAIN, Listing, make_listing, split_of, unlabelled_note
+from resnetkit.data.sources.cells import NO_LABEL
+from resnetkit.data.sources.columns import GROUP_HEADINGS, SPLIT_HEADINGS
+from resnetkit.data.sources.finder import Finder
+from resnetkit.data.sources.labelled import Labelled
+from resnetkit.data.sources.listing import Listing, split_of
 from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
-from resnetkit.data.sources.tables import LABEL_HEADINGS, find_column
+from resnetkit.data.sources.sheets import cell_text
+from resnetkit.data.sources.tables import LABEL_HEADINGS, Table, find_column
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import some
 
@@ -36,17 +41,15 @@ class Shard:
     starts: np.ndarray  # the first row of each row group
 
 
-def _row_names(shards: Sequence[Shard], places: np.ndarray) -> list[str]:
-    return [f"{shards[shard].name}[{row}]" for shard, row in places.tolist()]
-
-
 class ParquetImages(Images):
     """Reads a row group at a time. A large one is copied to a temporary file once, and read from there."""
 
-    def __init__(self, shards: list[Shard], places: np.ndarray) -> None:
+    def __init__(self, shards: Sequence[Shard]) -> None:
         self.shards = shards
-        self.places = places  # (N, 2): shard and row
-        self.names = _row_names(shards, places)
+        self.places = np.array(
+            [(n, row) for n, shard in enumerate(shards) for row in range(shard.starts[-1])], int
+        )
+        self.names = [f"{shards[shard].name}[{row}]" for shard, row in self.places.tolist()]
         self._lock = threading.Lock()
         self._recent = lru_cache(maxsize=2)(self._read_group)
         self._spool: Any = None
@@ -95,36 +98,55 @@ def from_parquet(
 ) -> Listing:
     options.refuse(name, "file_column", "label_column")
     named = splits_of_shards(name, paths, root)
-    has_splits = None not in named.values()
     others = [path.name for path in paths if path not in named]
-    paths = list(named)
-    shards, tables, class_lists = zip(*(_open(path, options) for path in paths), strict=True)
-    if any(classes != class_lists[0] for classes in class_lists):
-        tables = tuple(
-            _with_names(table, classes) for table, classes in zip(tables, class_lists, strict=True)
-        )
-        class_lists = (None,)
-    labels = np.concatenate([table["label"] for table in tables])
-    keep = is_labelled(labels)
-    places = np.array(
-        [(number, row) for number, t in enumerate(tables) for row in range(len(t["label"]))], int
+    shards, columns, class_names = zip(*(_open(path, options) for path in named), strict=True)
+    images, first = ParquetImages(shards), shards[0].path
+    if not len(images):
+        raise UserError(f"{name} holds no labelled pictures.")
+    headings = list(columns[0])
+    cells: list[Sequence[str]] = [
+        [
+            cell
+            for shard, own in zip(shards, columns, strict=True)
+            for cell in own.get(heading, [NO_LABEL] * shard.starts[-1])
+        ]
+        for heading in headings
+    ]
+    table = Table(
+        first,
+        "",
+        headings,
+        list(range(1, len(images) + 1)),
+        cells,
+        headings.index(shards[0].column),
+        Finder(first.parent),
     )
-    places, unlabelled = places.reshape(-1, 2)[keep], places.reshape(-1, 2)[~keep]
-    split_ids = np.array([named[path] or TRAIN for path in paths])[places[:, 0]] if has_splits else None
-    if not has_splits and all("split" in table for table in tables):
-        split_ids = _split_ids(name, np.concatenate([table["split"] for table in tables])[keep])
-    grouped = all("group" in table for table in tables)
-    return make_listing(
+    usual = next(
+        (
+            heading
+            for heading in (*LABEL_COLUMNS, *class_names[0])
+            if find_column(headings, heading) is not None
+        ),
+        None,
+    )
+    labelled = Labelled([table], replace(options, label_column=options.label_column or usual))
+    labels, split_ids = (
+        labelled.labels(),
+        [named[shards[shard].path] for shard in images.places[:, 0].tolist()],
+    )
+    classes = class_names[0].get(labels.headings[0], ()) if len(labels.headings) == 1 else ()
+    kind = shards[0].metadata.schema.to_arrow_schema().field(labels.headings[0]).type
+    return Listing(
         name,
-        ParquetImages(list(shards), places),
-        labels[keep] if labels.dtype.kind == "i" else labels[keep].tolist(),
-        split_ids,
-        class_lists[0],
-        groups=np.concatenate([table["group"] for table in tables])[keep].tolist() if grouped else (),
-        notes=[
-            *unlabelled_note(_row_names(shards, unlabelled)),
-            *[f"Left out {some(others)}: not a split."] * bool(others),
-        ],
+        images,
+        labels.cells,
+        labelled.lead.split_ids if None in split_ids else split_ids,
+        groups=labelled.lead.groups if any(labelled.lead.groups) else (),
+        classes=classes,
+        headings=labels.headings,
+        are_names=bool(classes) and not pa.types.is_nested(kind),
+        numbered=not classes and (pa.types.is_integer(kind) or pa.types.is_floating(kind)),
+        notes=[f"Left out {some(others)}: not a split."] * bool(others),
     )
 
 
@@ -161,44 +183,50 @@ def records(path: Path) -> list[dict[str, Any]]:
         return pq.read_table(path).to_pylist()
 
 
-def _column(path: Path, names: list[str], wanted: str | int) -> str:
-    if (column := find_column(names, wanted)) is None:
-        raise UserError(f"{path} has no column {wanted!r}. It has: {some(names, 12)}.")
-    return names[column]
-
-
-def _open(path: Path, options: DataOptions) -> tuple[Shard, dict[str, np.ndarray], list[str] | None]:
-    """The shard, its small columns by role, and its class names if it has any."""
+def _open(path: Path, options: DataOptions) -> tuple[Shard, dict[str, list[str]], dict[str, Sequence[str]]]:
+    """The shard, its columns as text, and the class names of those that have any. Pictures are not read."""
     with _reading(path), pq.ParquetFile(path) as file:
         schema, metadata = file.schema_arrow, file.metadata
-        image = next((field.name for field in schema if _holds_images(field.type)), None)
-        named = _class_names(schema)
-        lower = {name.lower(): name for name in schema.names}
-        usual = (
-            schema.names[c] for name in LABEL_COLUMNS if (c := find_column(schema.names, name)) is not None
+        images = [column for column, field in enumerate(schema) if _holds_images(field.type)]
+        image = (
+            find_column(schema.names, options.file_column)
+            if options.file_column
+            else min(images, default=None)
         )
-        label = next(usual, next(iter(named), None))
-        image = _column(path, schema.names, options.file_column) if options.file_column else image
-        label = _column(path, schema.names, options.label_column) if options.label_column else label
-        if image is None or label is None or not _holds_images(schema.field(image).type):
-            raise UserError(
-                f"{path} needs a column of image bytes, and one called label or named with --label-column. "
-                f"It has: {some(schema.names)}."
-            )
-        roles = {"label": label} | {role: lower[role] for role in ("split", "group") if role in lower}
-        table = file.read(list(roles.values()), use_threads=False)
-    columns = {role: _values(table[name], role == "label") for role, name in roles.items()}
-    columns["label"] = plain_labels(str(path), columns["label"], metadata.num_rows)
+        if image is None or image not in images:
+            raise UserError(f"{path} needs a column of image bytes. It has: {some(schema.names, 12)}.")
+        # Other columns may be long, as captions and embeddings are, so they are read only to look for labels.
+        roles = (*(options.label_columns or LABEL_COLUMNS), *SPLIT_HEADINGS, *GROUP_HEADINGS)
+        found = [find_column(schema.names, role) for role in roles]
+        has_label = any(column is not None for column in found[: -len(SPLIT_HEADINGS + GROUP_HEADINGS)])
+        wanted = [
+            name for c, name in enumerate(schema.names) if c not in images and (c in found or not has_label)
+        ]
+        table = file.read(wanted, use_threads=False)
+    classes = _class_names(schema)
+    columns = {
+        name: _cells(table[name], classes.get(name, ())) if name in wanted else [""] * metadata.num_rows
+        for name in schema.names
+    }
     rows = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-    return Shard(path, path.name, metadata, image, np.cumsum([0, *rows])), columns, named.get(label)
+    return Shard(path, path.name, metadata, schema.names[image], np.cumsum([0, *rows])), columns, classes
 
 
-def _values(column: pa.ChunkedArray, keep_numbers: bool) -> np.ndarray:
-    if keep_numbers and (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
-        return np.array([-1 if value is None else value for value in column.to_pylist()])
-    if pa.types.is_nested(column.type):
-        raise UserError("Each picture needs one label, but this Parquet column holds lists or records.")
-    return np.array(["" if value is None else str(value) for value in column.to_pylist()], str)
+def _cells(column: pa.ChunkedArray, classes: Sequence[str]) -> list[str]:
+    """As a table's text, with the names of `classes` in place of their numbers, unless those are flags."""
+    values = column.to_pylist()
+    lists = [value for value in values if isinstance(value, list)]
+    names: dict[Any, str] = {-1: NO_LABEL} | dict(enumerate(classes))
+    if (
+        classes
+        and len(classes) > 2
+        and lists
+        and all(len(one) == len(classes) and {*one} <= {0, 1} for one in lists)
+    ):
+        values = [value and list(compress(classes, value)) for value in values]
+    elif classes:
+        values = [[names.get(n, n) for n in v] if isinstance(v, list) else names.get(v, v) for v in values]
+    return [NO_LABEL if value is None and lists else cell_text(value) for value in values]
 
 
 def _holds_images(kind: pa.DataType) -> bool:
@@ -207,34 +235,21 @@ def _holds_images(kind: pa.DataType) -> bool:
     return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
 
-def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    """For each column that the Hub's metadata gives class names for."""
-    with suppress(KeyError, TypeError, ValueError, AttributeError):
+def _class_names(schema: pa.Schema) -> dict[str, Sequence[str]]:
+    """For each column of classes, or of lists of them, that the Hub's metadata gives names for."""
+    with suppress(KeyError, TypeError, ValueError, AttributeError, IndexError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {
-            column: list(map(str, about["names"])) for column, about in features.items() if "names" in about
+        items = {
+            c: about[0] if isinstance(about, list) else about.get("feature", about)
+            for c, about in features.items()
         }
+        return {c: list(map(str, about["names"])) for c, about in items.items() if "names" in about}
     return {}
-
-
-def _with_names(table: dict[str, np.ndarray], classes: list[str] | None) -> dict[str, np.ndarray]:
-    """Labels as text, for shards that number their classes differently."""
-    names = {-1: ""} | dict(enumerate(classes or ()))
-    return table | {
-        "label": np.array([names.get(label, str(label)) for label in table["label"].tolist()], str)
-    }
 
 
 def _split_of(path: Path, root: Path | None) -> int | None:
     parts = path.relative_to(root).parts if root else (path.name,)
     return next((split_id for part in reversed(parts) if (split_id := split_of(part)) is not None), None)
-
-
-def _split_ids(name: str, splits: np.ndarray) -> np.ndarray:
-    split_ids = {split: split_of(split) for split in set(splits.tolist())}
-    if strange := [repr(split) for split, split_id in split_ids.items() if split_id is None]:
-        raise UserError(f"{name} has the split {some(strange)}. Use train, validation or test.")
-    return np.array([split_ids[split] for split in splits.tolist()])
 
 
 def _refuse_several_sets(name: str, paths: Sequence[Path], root: Path | None) -> None:

@@ -4,7 +4,6 @@ import difflib
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import compress
 from pathlib import Path
 
 from resnetkit.data.images.collections import FileImages
@@ -14,7 +13,7 @@ from resnetkit.data.sources.choosing import choose
 from resnetkit.data.sources.finder import Finder, root_of
 from resnetkit.data.sources.labelled import Labelled
 from resnetkit.data.sources.leftovers import PAPERWORK, leftovers, unnamed_neighbours
-from resnetkit.data.sources.listing import TRAIN, Listing, make_listing, split_of
+from resnetkit.data.sources.listing import Listing, split_of
 from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
 from resnetkit.data.sources.pixel_tables import from_pixel_tables, holds_pixels
 from resnetkit.data.sources.reading import Reading
@@ -75,7 +74,7 @@ def _from_file(path: Path, options: DataOptions) -> Listing:
     if name.endswith((*sheets.SUFFIXES, ".parquet")) and name not in cifar.FILE_NAMES:
         options.refuse(path, "file_column", "label_column")
         tables = read_tables(path, Finder(root_of(path)), options.file_column)
-        reading = Labelled(tables, options.label_column).reading()
+        reading = Labelled(tables, options).reading()
         return _listing(path, reading, unnamed_neighbours(reading))
     if name.endswith(".npz"):
         options.refuse(path)
@@ -138,19 +137,18 @@ def _from_files_in(tree: Tree, options: DataOptions, progress: Progress | None) 
 
 
 def _listing(path: Path, reading: Reading, notes: list[str]) -> Listing:
-    def kept[Item](items: list[Item]) -> list[Item]:
-        return list(compress(items, reading.labels))
-
-    split_ids = kept(reading.split_ids)
-    listing = make_listing(
+    return Listing(
         str(path),
-        FileImages(kept(reading.files)),
-        kept(reading.labels),
-        None if set(split_ids) == {None} else [split_id or TRAIN for split_id in split_ids],
-        groups=kept(reading.groups) if any(reading.groups) else (),
+        FileImages(reading.files),
+        reading.labels,
+        reading.split_ids,
+        groups=reading.groups if any(reading.groups) else (),
+        headings=reading.headings,
+        are_names=not reading.headings,
+        lines=reading.lines,
         notes=[*reading.notes, *notes],
+        understood=reading.origin,
     )
-    return replace(listing, understood=reading.origin)
 
 
 def _wrapped(folder: Path) -> Iterator[tuple[Path, list[str]]]:

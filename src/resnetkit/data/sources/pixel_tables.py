@@ -9,11 +9,11 @@ from typing import Literal
 
 import numpy as np
 
-from resnetkit.data.sources.arrays import Parts, from_arrays
-from resnetkit.data.sources.columns import NUMBER, cleaned
+from resnetkit.data.sources.arrays import from_arrays
+from resnetkit.data.sources.cells import NUMBER
 from resnetkit.data.sources.finder import Finder
 from resnetkit.data.sources.labelled import Labelled
-from resnetkit.data.sources.listing import TRAIN, Listing, split_of
+from resnetkit.data.sources.listing import Listing, split_of
 from resnetkit.data.sources.options import DataOptions
 from resnetkit.data.sources.sheets import read_sheets, read_text
 from resnetkit.data.sources.tables import LABEL_HEADINGS, Table, find_column
@@ -74,19 +74,22 @@ def _from_cells(path: Path, options: DataOptions) -> Listing | None:
     except ValueError as error:
         raise UserError(f"{path} needs a square picture of levels from 0 to 255 in each row.") from error
     table = Table(path, "", headings, [line for line, _ in rows], columns, column, Finder(path.parent))
-    labelled = Labelled([table], options.label_column)
-    labels, split_ids = np.array(cleaned(labelled.labels().cells)), labelled.lead.split_ids
-    places = np.array([side or TRAIN for side in split_ids])
-    parts: Parts = {
-        int(place): (pixels[places == place], labels[places == place]) for place in np.unique(places)
-    }
-    listing = from_arrays(str(path), parts if len(parts) > 1 else {None: (pixels, labels)})
-    numbered = all(map(str.isdecimal, listing.classes))
-    return replace(listing, numbered=numbered, understood=f"the pixels in the column {headings[column]}")
+    labelled = Labelled([table], options)
+    labels = labelled.labels()
+    return replace(
+        from_arrays(str(path), {None: (pixels, np.zeros(len(rows)))}),
+        labels=labels.cells,
+        headings=labels.headings,
+        split_ids=labelled.lead.split_ids,
+        numbered=all(map(str.isdecimal, labels.classes)),
+        understood=f"the pixels in the column {headings[column]}",
+    )
 
 
 def _read(path: Path, options: DataOptions) -> tuple[np.ndarray, np.ndarray] | None:
     text = read_text(path)
+    if len(options.label_columns) > 1:
+        raise UserError(f"A table of pixels has one column of labels. For several, save {path} as .npz.")
     first = [cell.strip('" ') for cell in text.partition("\n")[0].split(",")]
     side = math.isqrt(len(first) - 1)
     if side * side != len(first) - 1:
@@ -94,7 +97,7 @@ def _read(path: Path, options: DataOptions) -> tuple[np.ndarray, np.ndarray] | N
     has_header = not all(map(NUMBER.fullmatch, first[1:-1])) or first[0].lower() in LABEL_HEADINGS
     has_header |= first[-1].lower() in LABEL_HEADINGS
     headings = first if has_header else [""] * len(first)
-    wanted = [options.label_column] if options.label_column else LABEL_HEADINGS if has_header else ["1"]
+    wanted = options.label_columns or (LABEL_HEADINGS if has_header else ["1"])
     label = next((column for one in wanted if (column := find_column(headings, one)) is not None), None)
     if label is None:
         if split_of(path.stem):
@@ -109,7 +112,7 @@ def _read(path: Path, options: DataOptions) -> tuple[np.ndarray, np.ndarray] | N
 
     try:
         pixels = load([column for column in range(len(first)) if column != label], np.float32, 2)
-        labels = np.array(cleaned(load(label, object, 1).tolist()))
+        labels = np.strings.strip(load(label, object, 1).astype(str))
     except ValueError as error:
         raise UserError(f"Cannot read the pixels in {path}: {error}") from error
     if len(set(labels)) == 1 < len(labels) and not (has_header or options.label_column):

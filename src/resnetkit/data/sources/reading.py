@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from resnetkit.data.sources.cells import Label
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import printable
 
@@ -16,11 +17,13 @@ class Reading:
 
     origin: str  # of the labels, as in "labels from the file names"
     files: list[str]
-    labels: list[str]
+    labels: list[Label]
     split_ids: list[int | None]
     groups: list[str] = field(default_factory=list)  # may be empty
     tables: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    headings: tuple[str, ...] = ()  # Of the columns that the labels come from, if any do.
+    lines: list[int] = field(default_factory=list)  # Where a table names each picture. May be empty.
 
 
 def several_readings(doubt: str, ways: Iterable[str]) -> UserError:

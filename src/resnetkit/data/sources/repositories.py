@@ -12,7 +12,7 @@ import huggingface_hub
 
 from resnetkit.data.sources import sheets, walking
 from resnetkit.data.sources.hub import HubError, Repository
-from resnetkit.data.sources.listing import Listing, corrected, split_of
+from resnetkit.data.sources.listing import Listing, split_of
 from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
 from resnetkit.data.sources.parquet import several_sets, splits_of_shards
 from resnetkit.data.sources.paths import from_path
@@ -37,7 +37,7 @@ def from_repository(name: str, progress: Progress, options: DataOptions = NO_OPT
         progress.note(f"Using the earlier download of {repository}, since asking for a newer one failed.")
         snapshot = earlier
     listing = from_path(snapshot / folder, options, progress)
-    return replace(listing, name=f"hf:{name}", classes=corrected(listing.classes))
+    return replace(listing.spelt_right(), name=f"hf:{name}")
 
 
 def _download(repository: Repository, folder: str, patient: bool) -> Path:

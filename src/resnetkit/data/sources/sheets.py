@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from resnetkit.data.sources import walking
+from resnetkit.data.sources.walking import has_suffix
 from resnetkit.support.errors import UserError
 
 TEXTS, RECORDS = (".csv", ".tsv", ".txt", ".lst"), (".jsonl", ".ndjson", ".json")
@@ -77,7 +78,7 @@ def holds_numbers(cells: Iterable[str]) -> bool:
 def _kept(rows: Iterable[Row]) -> Iterator[Row]:
     for line, cells in rows:
         is_comment = cells and cells[0].startswith("#") and not any(cells[1:])
-        if any(cells) and not (is_comment and not cells[0].lower().endswith(walking.SUFFIXES)):
+        if any(cells) and not (is_comment and not has_suffix(cells[0])):
             yield line, cells
 
 
@@ -131,11 +132,13 @@ def _of_object(whole: dict[str, Any]) -> list[Any]:
         if len(values[0]) > len(values):  # a table has more rows than columns
             whole = {row: {name: cells.get(row) for name, cells in whole.items()} for row in values[0]}
         return [{"index": row} | record for row, record in whole.items()]
-    return [
+    pairs = [
         [key, item]
         for key, value in whole.items()
         for item in (value if isinstance(value, list) else [value])
     ]
+    lists_files = any(has_suffix(str(item)) for _, item in pairs) or not any(map(has_suffix, whole))
+    return pairs if lists_files else [list(item) for item in whole.items()]
 
 
 def _of_records(items: list[Any]) -> Sheet:
@@ -161,13 +164,14 @@ def _workbook(path: Path) -> list[Sheet]:
 
 
 def _of_values(values: Iterable[Iterable[Any]], first_line: int, title: str = "") -> Sheet:
-    rows = list(_kept(enumerate(([_text(value) for value in row] for row in values), first_line)))
+    rows = list(_kept(enumerate(([cell_text(value) for value in row] for row in values), first_line)))
     return Sheet([cells for _, cells in sampled(rows)], lambda: rows, title=title)
 
 
-def _text(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if isinstance(value, list):
-        return ", ".join(str(item) for item in value if not isinstance(item, list | dict))
+        items = [cell_text(item) for item in value if not isinstance(item, list | dict)]
+        return items[0] if len(items) == 1 else repr(items)
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return "" if value is None or isinstance(value, dict) else str(value).strip()

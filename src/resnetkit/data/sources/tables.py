@@ -8,12 +8,13 @@ from functools import cached_property
 from itertools import pairwise, zip_longest
 from pathlib import Path
 
-from resnetkit.data.sources.finder import Finder, Hint, has_suffix, key
+from resnetkit.data.sources.finder import Finder, Hint, key
 from resnetkit.data.sources.folders import NEARLY_ALL, plain_split
 from resnetkit.data.sources.listing import TEST, TRAIN, split_of
 from resnetkit.data.sources.options import Column
 from resnetkit.data.sources.reading import several_readings
 from resnetkit.data.sources.sheets import TEXTS, TOP, Row, Sheet, holds_numbers, read_sheets, sampled
+from resnetkit.data.sources.walking import has_suffix
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import some
 
@@ -25,7 +26,7 @@ FILE_HEADINGS = (
 )
 LABEL_HEADINGS = (
     *("label", "class", "category", "labels", "target", "classname", "labelname", "species", "breed"),
-    "choice",
+    *("choice", "tags"),
 )
 OFTEN = 0.1  # the share of rows whose names recur in other folders, from which a name alone is no evidence
 

@@ -59,11 +59,16 @@ def all_files(folder: str | Path) -> list[str]:
     return [file for _, files in walk(folder) for file in files]
 
 
+def has_suffix(name: str) -> bool:
+    """Whether a name ends as a picture's does."""
+    return name.lower().endswith(SUFFIXES)
+
+
 def is_picture(path: str) -> bool:
     """By its extension, or else by its first bytes. Our own heat maps are never data, wherever they lie."""
     if path.endswith(MAP_SUFFIX):
         return "\0".join(MAP_MARK).encode() not in _first_bytes(path)
-    return path.lower().endswith(SUFFIXES) or SIGNATURE.match(_first_bytes(path)) is not None
+    return has_suffix(path) or SIGNATURE.match(_first_bytes(path)) is not None
 
 
 def _first_bytes(path: str) -> bytes:

@@ -1,0 +1,81 @@
+"""What the text of a label may hold: a number, a list, several tags, or a mark for a missing value."""
+
+import ast
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Literal
+
+# One picture's label: a cell's text, the items of a list or of several columns, or the tags that it has.
+type Label = str | tuple[str, ...] | frozenset[str]
+
+NUMBER = re.compile(r"([-+]?\d+)(?:[.,]0*|([.,]\d+(?:[eE][-+]?\d+)?))?")
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+MISSING = {"na", "n/a", "nan", "<na>", "null", "none", "?", "-", "."}  # Among names, `NA` may be a place.
+NO_LABEL = "#N/A"  # This is missing in any column, even one in which an empty cell means no tags.
+SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")
+TRUTHS = {
+    **dict.fromkeys(("1", "1.0", "true", "yes"), True),
+    **dict.fromkeys(("0", "0.0", "-1", "false", "no", ""), False),
+}
+SEPARATORS = "|;, "  # The earlier ones are less likely to be part of a name.
+
+
+def number(text: str) -> float:
+    """The value of a cell, which may have a decimal comma. NaN if it holds no finite number."""
+    with suppress(ValueError):
+        if "_" not in text and math.isfinite(value := float(text.replace(",", "."))):
+            return value
+    return math.nan
+
+
+def is_missing(text: str) -> bool:
+    return text.lower() in MISSING or SPREADSHEET_ERROR.fullmatch(text) is not None
+
+
+def cleaned(labels: Sequence[str]) -> list[str]:
+    """Missing labels become empty. Among numbers `NA` is missing too, and `1.0` is `1`."""
+    meant = {text: "" if SPREADSHEET_ERROR.fullmatch(text) else text for text in set(labels)}
+    numbers = {text: NUMBER.fullmatch(text) for text in meant if text and not is_missing(text)}
+    if numbers and all(numbers.values()):
+        meant = {text: n[1] + (n[2] or "") if (n := numbers.get(text)) else "" for text in meant}
+    return [meant[text] for text in labels]
+
+
+def as_list(text: str) -> tuple[str, ...] | None:
+    """The items of a list as JSON or pandas writes it, or None if the cell holds no list."""
+    if text.startswith("[") and text.endswith("]"):
+        with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            # NumPy prints no commas, and Python would join the neighbouring strings.
+            return tuple(str(item).strip() for item in ast.literal_eval(text.replace("' '", "', '")))
+    return None
+
+
+def tags_of(text: str, separator: str | None) -> frozenset[str]:
+    return frozenset(map(str.strip, text.split(separator) if separator else [text])) - {""}
+
+
+def tag_evidence(cells: Collection[str], separator: str) -> Literal["tags", "names", "either"]:
+    """Whether `separator` parts these different cells into tags.
+
+    Tags recur in other combinations, and alone. The parts of a name such as `tabby, tabby cat` do not.
+    """
+    sets = {tags_of(cell, separator) for cell in cells}
+    combined = [tags for tags in sets if len(tags) > 1]
+    uses = Counter(tag for tags in sets for tag in tags)
+    parts = [tag for tags in combined for tag in tags]
+    recurring = sum(uses[tag] > 1 for tag in parts) / max(len(parts), 1)
+    some_alone = any(frozenset([tag]) in sets for tag in parts)
+    if separator != " ":
+        if recurring > 1 / 2 and len(set(map(len, sets))) > 1:
+            return "tags"
+        return "either" if recurring > 1 / 2 or (some_alone and recurring >= 1 / 3) else "names"
+    # The words of names recur too, as in `ace of spades`, so spaces need more combinations than words.
+    if recurring <= 1 / 2 or len(sets) <= len(uses):
+        return "names"
+    lengths_vary = len(set(map(len, combined))) > 1
+    if some_alone or (lengths_vary and len(sets) > 2 * len(uses)):
+        return "tags"
+    return "either" if lengths_vary else "names"
