@@ -1,5 +1,6 @@
 from .acceleration import accelerate as accelerate
 from .acceleration import freeze as freeze
+from .api.calibrate import calibrate as calibrate
 from .api.check import check as check
 from .api.embed import embed as embed
 from .api.evaluate import evaluate as evaluate

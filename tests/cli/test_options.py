@@ -128,6 +128,10 @@ EFFECTS = {
     ],
     "embed model photos --out a.npz": [("--out b.npz", lambda done: (done / "b.npz").exists(), False, True)],
     "export resnet18 --out a.pth": [("--out b.pth", lambda done: (done / "b.pth").exists(), False, True)],
+    "calibrate model photos --out a --json": [
+        ("--out b", lambda done: (done / "b").exists(), False, True),
+        ("--recall blue=0.5", lambda done: done.model("a").task.positive, None, 2),
+    ],
     "import weights.pt --out a": [
         ("--out b", lambda done: (done / "b").exists(), False, True),
         ("--model plain8", lambda done: done.model("a").network.blocks()[0].plain, False, True),
@@ -163,6 +167,7 @@ COMMANDS = {
     "resume stopped --data blobs.npz": "accuracy",
     "check photos": "duplicates",
     "evaluate model photos": "per_class",
+    "calibrate model photos --out a": "score",
     "predict model photos": "probability",
     "explain model photos/blue --out maps": "peak",
     "embed model photos --out a.npz": "dimensions",
@@ -173,7 +178,7 @@ COMMANDS = {
 }
 # Each line takes data next. What these options do to the reading is tested in tests/data.
 READERS = [
-    *("train", "check", "evaluate model", "study gradients", "resume stopped --data"),
+    *("train", "check", "evaluate model", "calibrate model --out a", "study gradients", "resume stopped --data"),
     *(
         "export model --out a.onnx --data",
         "predict model",

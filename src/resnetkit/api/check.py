@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from resnetkit.data import DataOptions, Findings, open_dataset
+from resnetkit.data.sources.options import Columns
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
 from resnetkit.support.files import refuse_existing, write_text
@@ -18,7 +19,7 @@ def check(
     *,
     overwrite: bool = False,
     file_column: str | int | None = None,
-    label_column: str | int | None = None,
+    label_column: Columns | None = None,
     class_depth: int | None = None,
 ) -> Findings:
     """Count the pictures of `data`, and find unreadable ones, copies, conflicting labels and leaks.

@@ -8,7 +8,9 @@ import numpy as np
 
 from resnetkit.api.loading import Model, load
 from resnetkit.api.training_data import new_copies, open_for
-from resnetkit.data import DataOptions
+from resnetkit.data import DataOptions, Dataset
+from resnetkit.data.sources.options import Column, Columns
+from resnetkit.inference import Classifier
 from resnetkit.inference.evaluation import scores
 from resnetkit.inference.evaluation.splits import choose_split
 from resnetkit.inference.prediction.confidence import DEFAULT_THRESHOLDS, Thresholds
@@ -82,8 +84,8 @@ def evaluate(
     *,
     threshold: float | None = None,
     familiarity: float = DEFAULT_THRESHOLDS.familiarity,
-    file_column: str | int | None = None,
-    label_column: str | int | None = None,
+    file_column: Column | None = None,
+    label_column: Columns | None = None,
     class_depth: int | None = None,
     device: str = "auto",
     progress: Progress | None = None,
@@ -97,6 +99,17 @@ def evaluate(
     options = DataOptions(file_column, label_column, class_depth)
     classifier = load(model, device=device, progress=progress)
     dataset = classifier.labelling(open_for(classifier, data, options, progress), progress)
+    return score_on(classifier, dataset, progress, split, thresholds)
+
+
+def score_on(
+    classifier: Classifier,
+    dataset: Dataset,
+    progress: Progress,
+    split: str | None = None,
+    thresholds: Thresholds = DEFAULT_THRESHOLDS,
+) -> Score:
+    """`dataset` is already labelled by the classifier's classes."""
     name, pictures = choose_split(classifier, dataset, split)
     copies = None if name == "train" else new_copies(classifier, pictures, progress)
     found = scores.evaluate(

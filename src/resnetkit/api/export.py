@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from resnetkit.api.loading import Model, load
 from resnetkit.api.training_data import open_for
 from resnetkit.data import DataOptions
+from resnetkit.data.sources.options import Column, Columns
 from resnetkit.inference.export.state_dict import write_state_dict
 from resnetkit.inference.prediction.confidence import DEFAULT_THRESHOLDS, Thresholds
 from resnetkit.inference.weights import require_finite
@@ -93,8 +94,8 @@ def export(
     *,
     int8: bool = False,
     data: Any = None,
-    file_column: str | int | None = None,
-    label_column: str | int | None = None,
+    file_column: Column | None = None,
+    label_column: Columns | None = None,
     class_depth: int | None = None,
     max_drop: float = MAX_DROP,
     threshold: float | None = None,

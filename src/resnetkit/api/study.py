@@ -13,7 +13,9 @@ from resnetkit.api.loading import Model, load
 from resnetkit.data import DataOptions, open_dataset
 from resnetkit.gpu.switches import exactly
 from resnetkit.inference import Classifier
+from resnetkit.data.sources.options import Columns
 from resnetkit.reports.studies import depth, gradients, identity, lesion, paths
+from resnetkit.data.sources.options import Columns
 from resnetkit.reports.studies.page import Finding, StudyReport, Verdict, study_page
 from resnetkit.studies import settings as kinds
 from resnetkit.studies.depth import study_depth
@@ -64,7 +66,7 @@ def study(
     out: str | os.PathLike[str] = "studies",
     *,
     file_column: str | int | None = None,
-    label_column: str | int | None = None,
+    label_column: Columns | None = None,
     class_depth: int | None = None,
     device: str = "auto",
     progress: Progress | None = None,

@@ -24,9 +24,13 @@ def _settings(classifier: Classifier) -> dict[str, Any]:
     return {}
 
 
+def training_source(classifier: Classifier) -> str | None:
+    """The name or path that the classifier's run gives as its data, if it was loaded from a run."""
+    return _settings(classifier).get("data")
+
+
 def training_path(classifier: Classifier) -> Path | None:
-    """The file or folder that the classifier's run names as its data, if it was loaded from a run."""
-    path = Path(str(_settings(classifier).get("data", "")))
+    path = Path(training_source(classifier) or "")
     return path if path.is_absolute() else None
 
 
@@ -36,10 +40,15 @@ def open_for(classifier: Classifier, data: Any, options: DataOptions, progress: 
         settings, path = _settings(classifier), training_path(classifier)
         if data == settings.get("data") or (path and path.resolve() == Path(data).expanduser().resolve()):
             options = DataOptions.among(settings)
-    dataset = open_dataset(data, classifier.preprocessing, progress, options=options)
+    dataset = _opened(classifier, data, options, progress)
     for note in dataset.notes:
         progress.note(note)
     return dataset
+
+
+def _opened(classifier: Classifier, data: Any, options: DataOptions, progress: Progress) -> Dataset:
+    options = DataOptions.among(options.given() | {"task": classifier.task.name})
+    return open_dataset(data, classifier.preprocessing, progress, options=options, outputs=classifier.classes)
 
 
 def new_copies(classifier: Classifier, split: Split, progress: Progress) -> np.ndarray:
@@ -69,5 +78,5 @@ def _training_data(classifier: Classifier, progress: Progress) -> Dataset | None
     with suppress(UserError):
         if path := training_path(classifier):
             options = DataOptions.among(_settings(classifier))
-            return open_dataset(path, classifier.preprocessing, progress, options=options)
+            return _opened(classifier, path, options, progress)
     return None

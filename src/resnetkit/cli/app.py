@@ -22,6 +22,7 @@ COMMANDS: dict[str, str] = {
     "resume": "train:resume",
     "check": "check:check",
     "evaluate": "evaluate:evaluate",
+    "calibrate": "calibrate:calibrate",
     "predict": "predict:predict",
     "explain": "explain:explain",
     "embed": "embed:embed",

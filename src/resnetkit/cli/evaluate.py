@@ -71,18 +71,22 @@ def evaluate(
     )
     if as_json:
         return print_json(score)
-    _print_summary(score)
-    print_line()
-    if score.task == "regression":
-        _print_numbers(score.per_class)
-    else:
-        _print_classes(score.per_class, "Label" if score.task == "multi-label" else "Class")
+    print_score(score)
     if listed := score.wrong[:wrong]:
         print_line()
         print_line(f"Mistakes, the worst first ({len(listed)} of {len(score.wrong):,}):")
         columns = ["Picture", "Label", "Predicted", *["Probability"] * (score.task == "single-label")]
         rows = ((m.path, words(m.label), words(m.predicted), _percent(m.probability)) for m in listed)
         print_table(columns, (row[: len(columns)] for row in rows), right=["Probability"])
+
+
+def print_score(score: Score) -> None:
+    _print_summary(score)
+    print_line()
+    if score.task == "regression":
+        _print_numbers(score.per_class)
+    else:
+        _print_classes(score.per_class, "Label" if score.task == "multi-label" else "Class")
 
 
 def _print_summary(score: Score) -> None:

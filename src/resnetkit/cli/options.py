@@ -1,6 +1,8 @@
 """Arguments and options that several commands share."""
 
+import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -19,7 +21,8 @@ FileColumnOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="The table's column of files, by heading or number.")
 ]
 LabelColumnOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The table's column of labels, by heading or number.")
+    list[str] | None,
+    typer.Option(metavar="NAME", help="The table's column of labels, by heading or number. May be repeated."),
 ]
 ClassDepthOption = Annotated[
     int | None, typer.Option(metavar="N", min=0, help="The level of folders that are the classes, from 1.")
@@ -27,11 +30,15 @@ ClassDepthOption = Annotated[
 DeviceOption = Annotated[
     str, typer.Option(metavar="D", help="cpu, cuda, cuda:N or mps; auto takes CUDA if there is one.")
 ]
+RecallOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CLASS=SHARE", help="Choose the threshold that finds this share of a class."),
+]
 ThresholdOption = Annotated[
     float | None,
     typer.Option(
         metavar="P",
-        help="Unsure if the best class has a lower probability. 0 turns this off. By default the model says.",
+        help="Unsure if the answer has a lower probability. 0 turns this off. By default the model says.",
     ),
 ]
 FamiliarityOption = Annotated[
@@ -42,6 +49,15 @@ FamiliarityOption = Annotated[
         "0 turns this off.",
     ),
 ]
+
+
+def numbers_by_name(option: str, assignments: Iterable[str] | None) -> dict[str, float]:
+    """`NAME=NUMBER` pairs. A name is the user's own text, so it may hold dots and equals signs."""
+    pairs = [assignment.rpartition("=") for assignment in assignments or ()]
+    with suppress(ValueError):
+        if all(name for name, _, _ in pairs):
+            return {unicodedata.normalize("NFC", name): float(number) for name, _, number in pairs}
+    raise typer.BadParameter(f"{option} takes a name and a number, as in {option} defect=0.95")
 
 
 def set_option(help: str) -> Any:

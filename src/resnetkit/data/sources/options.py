@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 from resnetkit.support.errors import UserError, unknown
 
 Column = str | int  # A heading, or a place counted from 1.
+Columns = Column | Sequence[Column]
 TaskName = Literal["single-label", "multi-label", "regression"]
 
 
@@ -15,7 +16,7 @@ class DataOptions:
     """Each is left to the evidence if it is None, empty or 0."""
 
     file_column: Column | None = None
-    label_column: Column | Sequence[Column] | None = None
+    label_column: Columns | None = None
     class_depth: int | None = None
     task: TaskName | None = None
 

@@ -71,8 +71,9 @@ def calibrate(
 
 def _with_stand_ins(validation: Split, train: Split) -> Split:
     """`validation`, then training pictures: if there are too few, and for classes that have none."""
-    absent = train.subset(~np.isin(train.labels, validation.labels))
-    for_absent = absent.sample(min(NEIGHBOURS * len(np.unique(absent.labels)), MAX_REFERENCES))
+    lacking = train.counts().astype(bool) & ~validation.counts().astype(bool)
+    absent = train.subset(np.isin(train.strata, np.flatnonzero(lacking)))
+    for_absent = absent.sample(min(NEIGHBOURS * len(np.unique(absent.strata)), MAX_REFERENCES))
     filling = train.sample(max(MIN_REFERENCES - len(validation), 0))
     return replace(
         validation, rows=np.concatenate([validation.rows, np.union1d(for_absent.rows, filling.rows)])

@@ -11,14 +11,22 @@ _ALIASES = {"val": "validation", "valid": "validation"}
 
 
 def choose_split(classifier: Classifier, dataset: Dataset, wanted: str | None = None) -> tuple[str, Split]:
-    """The split called `wanted`, by default the test split, then validation, then all; and its name.
-
-    Where a run made its own validation split from this data, the fingerprints in the model find it again.
-    "all" is the whole of data that comes in one piece.
-    """
+    """The split called `wanted`, by default the test split, then validation, then all; and its name."""
     wanted = wanted and _ALIASES.get(wanted.lower(), wanted.lower())
     if wanted is not None and wanted not in SPLITS:
         raise unknown("split", wanted, SPLITS)
+    splits = splits_for(classifier, dataset)
+    for name in [wanted] if wanted else ("test", "validation", "all"):
+        if name in splits:
+            return name, splits[name]
+    raise UserError(f"{dataset.name} has no split {wanted!r}. Choose from: {', '.join(splits)}.")
+
+
+def splits_for(classifier: Classifier, dataset: Dataset) -> dict[str, Split]:
+    """Where a run made its own validation split from this data, the fingerprints in the model find it again.
+
+    "all" is the whole of data that comes in one piece.
+    """
     splits = dict(dataset.splits)
     if len(splits) == 1:
         splits["all"] = next(iter(splits.values()))
@@ -26,10 +34,7 @@ def choose_split(classifier: Classifier, dataset: Dataset, wanted: str | None = 
         trained, held_out = (_among(train, classifier, name) for name in ("train", "validation"))
         if trained.any() and held_out.any() and "validation" not in splits:
             splits |= {"train": train.subset(~held_out | trained), "validation": train.subset(held_out)}
-    for name in [wanted] if wanted else ("test", "validation", "all"):
-        if name in splits:
-            return name, splits[name]
-    raise UserError(f"{dataset.name} has no split {wanted!r}. Choose from: {', '.join(splits)}.")
+    return splits
 
 
 def unseen(classifier: Classifier, split: Split) -> np.ndarray:
