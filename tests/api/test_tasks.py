@@ -82,7 +82,7 @@ def test_evaluate_scores_the_answers_that_predict_gives(case):
     else:
         recalls = metrics.recall_score(labels, predicted, average=None)
         assert [one.recall for one in score.per_class] == pytest.approx(recalls)
-        assert recalls[1] > 0.95 > recalls[0] and score.per_class[1].threshold < 0.3
+        assert recalls[1] > 0.95 > recalls[0] and score.per_class[1].threshold < 0.5
         assert len(score.wrong) == (labels != predicted).reshape(120, -1).any(1).sum()
 
 

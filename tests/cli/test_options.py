@@ -178,7 +178,14 @@ COMMANDS = {
 }
 # Each line takes data next. What these options do to the reading is tested in tests/data.
 READERS = [
-    *("train", "check", "evaluate model", "calibrate model --out a", "study gradients", "resume stopped --data"),
+    *(
+        "train",
+        "check",
+        "evaluate model",
+        "calibrate model --out a",
+        "study gradients",
+        "resume stopped --data",
+    ),
     *(
         "export model --out a.onnx --data",
         "predict model",

@@ -54,9 +54,7 @@ def calibrate(
     classifier = load(model, device=device, progress=progress)
     classifier.task.check_recall(recall, classifier.classes)
     if data is None and (data := training_source(classifier)) is None:
-        raise UserError(
-            "Name the labelled pictures to calibrate on."
-        )
+        raise UserError("Name the labelled pictures to calibrate on.")
     dataset = classifier.labelling(open_for(classifier, data, options, progress), progress)
     classifier = _calibrated(classifier, dataset, recall, progress)
     classifier.save(out)

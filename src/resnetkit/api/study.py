@@ -11,11 +11,10 @@ from typing import Any
 
 from resnetkit.api.loading import Model, load
 from resnetkit.data import DataOptions, open_dataset
+from resnetkit.data.sources.options import Columns
 from resnetkit.gpu.switches import exactly
 from resnetkit.inference import Classifier
-from resnetkit.data.sources.options import Columns
 from resnetkit.reports.studies import depth, gradients, identity, lesion, paths
-from resnetkit.data.sources.options import Columns
 from resnetkit.reports.studies.page import Finding, StudyReport, Verdict, study_page
 from resnetkit.studies import settings as kinds
 from resnetkit.studies.depth import study_depth
