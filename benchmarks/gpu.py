@@ -21,8 +21,9 @@ import torch
 from timing import heading, median_seconds, row, timed
 
 import resnetkit as rk
+from resnetkit.recipes import base
 from resnetkit.support.progress import Progress
-from resnetkit.training import checkpoints, from_scratch
+from resnetkit.training import checkpoints
 
 PEER = Path(__file__).with_name("airbench_gpu.py")
 MODES = {"eager": (), "autotuned": ("--autotune",), "compiled": ("--autotune", "--compile", "max-autotune")}
@@ -48,8 +49,8 @@ class Stopwatch(Progress):
 def warm_run(data, recipe, seed, out):
     watch = Stopwatch()
     with (
-        watch.on(from_scratch, "fit_whitening", "Training"),
-        watch.on(from_scratch, "evaluate", "Aside"),
+        watch.on(base, "fit_whitening", "Training"),
+        watch.on(base, "validation_scores", "Aside"),
         watch.on(checkpoints.Checkpoint, "write", "Aside"),
     ):
         run = rk.train(data, recipe=recipe, seed=seed, out=out, progress=watch)

@@ -23,8 +23,8 @@ import psutil
 import torch
 from safetensors.torch import load_file
 
+from resnetkit.runs.folder import RunFolder
 from resnetkit.training.checkpoints import Checkpoint
-from resnetkit.training.folders import RunFolder
 
 RESNET = [sys.executable, "-m", "resnetkit"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]

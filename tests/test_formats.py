@@ -9,9 +9,9 @@ import pytest
 from safetensors import safe_open
 
 import resnetkit as rk
-from resnetkit.api import finished
 from resnetkit.inference import model_file
-from resnetkit.training import checkpoints, config
+from resnetkit.runs import config_file, result
+from resnetkit.training import checkpoints
 from tests.training.helpers import Listener, records_of
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("fixtures/*/answers.json"))
@@ -104,8 +104,8 @@ def test_every_version_has_a_fixture():
     readers = {
         "quick-finished/model.safetensors": (model_file.FORMAT, stored_version),
         "quick-stopped/checkpoint.safetensors": (checkpoints.FORMAT, stored_version),
-        "quick-stopped/config.toml": (config.FORMAT, lambda path: int(path.read_text().split()[2])),
-        "quick-finished/result.json": (finished.FORMAT, lambda path: json.loads(path.read_text())["format"]),
+        "quick-stopped/config.toml": (config_file.FORMAT, lambda path: int(path.read_text().split()[2])),
+        "quick-finished/result.json": (result.FORMAT, lambda path: json.loads(path.read_text())["format"]),
     }
     for name, (newest, version_of) in readers.items():
         assert {version_of(folder / name) for folder in RELEASES} == set(range(1, newest + 1)), name

@@ -6,7 +6,6 @@ from .api.embed import embed as embed
 from .api.evaluate import evaluate as evaluate
 from .api.explain import explain as explain
 from .api.export import export as export
-from .api.finished import Run as Run
 from .api.imports import import_checkpoint as import_checkpoint
 from .api.loading import create as create
 from .api.loading import load as load
@@ -24,6 +23,7 @@ from .models.blocks import PreActBlock as PreActBlock
 from .models.blocks import PreActBottleneck as PreActBottleneck
 from .models.blocks import ResidualBlock as ResidualBlock
 from .models.resnet import ResNet as ResNet
+from .runs.result import Run as Run
 from .studies.paths import PathGradients as PathGradients
 from .studies.statistics import block_statistics as block_statistics
 from .studies.statistics import layer_statistics as layer_statistics
@@ -33,3 +33,4 @@ from .studies.surgery import reorder_blocks as reorder_blocks
 from .studies.surgery import swap_blocks as swap_blocks
 from .support.errors import UserError as UserError
 from .support.progress import Progress as Progress
+from .training.callbacks import Callback as Callback

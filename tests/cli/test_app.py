@@ -9,7 +9,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from resnetkit.cli import study, train
+from resnetkit.cli import study
 from resnetkit.cli.app import COMMANDS, PlainErrors, app
 from resnetkit.cli.output import print_json_list, print_line, print_table
 from resnetkit.support.errors import UserError
@@ -21,10 +21,10 @@ def test_version():
 
 
 def test_the_names_that_are_completed_are_the_librarys():
-    from resnetkit.api.study import STUDIES
-    from resnetkit.training.methods import METHODS
 
-    assert (list(METHODS), list(STUDIES)) == (train.RECIPES, study.NAMES)
+    from resnetkit.api.study import STUDIES
+
+    assert list(STUDIES) == study.NAMES
 
 
 def test_help_loads_no_heavy_library():

@@ -198,6 +198,8 @@ ONNX_OPTIONS = "--int8 --data photos --max-drop 0.9 --threshold 0.8 --familiarit
 # Options that have a test of their own, here or in the file that is named.
 ELSEWHERE = {
     "--overwrite": "test_inference_commands.py",
+    **{f"train --{word}": "runs/test_tasks.py" for word in ("task", "recall", "class-weight")},
+    **{f"train --{word}": "runs/test_extras.py" for word in ("log",)},
     "train --seed": "test_options.py",
     "study --samples": "test_options.py",
     **{f"export {word}": "test_options.py" for word in ONNX_OPTIONS.split() if word.startswith("--")},

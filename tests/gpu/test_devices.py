@@ -12,8 +12,8 @@ import torch
 from torch.backends import cuda, cudnn
 
 from resnetkit.gpu.switches import exactly
+from resnetkit.runs.overrides import Overrides
 from resnetkit.support.errors import UserError
-from resnetkit.training.config import laid_over
 from resnetkit.training.devices import choose_device
 from resnetkit.training.memory import memory_advice
 from tests.training.helpers import Listener
@@ -85,7 +85,9 @@ def test_a_nearly_full_gpu_is_passed_over_and_is_blamed_if_it_runs_out(gpu):
     ],
 )
 def test_mixed_precision_stays_behind_on_the_gpu(stored, typed, precision):
-    settings = laid_over(dict(zip(("device", "precision"), stored, strict=True)), typed)
+    settings = (
+        Overrides(typed).over(Overrides(dict(zip(("device", "precision"), stored, strict=True)))).values
+    )
     assert settings.get("precision") == precision
 
 

@@ -11,8 +11,8 @@ from torch import nn
 
 import resnetkit as rk
 from resnetkit.data import Augmentation
+from resnetkit.tasks import SingleLabel
 from resnetkit.training.devices import default_precision
-from resnetkit.training.distributed import join_group
 from resnetkit.training.optimisation import Optimisation
 from resnetkit.training.step import Stepper, shrink
 from tests.training.helpers import (
@@ -92,7 +92,14 @@ def test_replayed_steps_follow_the_rate_and_the_dropout_and_never_wait(optimiser
     results = []
     for static in False, True:
         network = small_net(dropout=0.3).to(GPU)
-        stepper = Stepper(network, settings, precision or default_precision(GPU), static)
+        stepper = Stepper(
+            network,
+            settings,
+            nn.CrossEntropyLoss(),
+            SingleLabel().batch_metrics,
+            precision or default_precision(GPU),
+            static,
+        )
         try:
             for step in range(5):
                 torch.manual_seed(step)
@@ -101,7 +108,7 @@ def test_replayed_steps_follow_the_rate_and_the_dropout_and_never_wait(optimiser
                     torch.cuda.set_sync_debug_mode("error")
         finally:
             torch.cuda.set_sync_debug_mode("default")
-        results.append((stepper.take_score(), network.state_dict()))
+        results.append((stepper.take_sums(), network.state_dict()))
     assert results[0][0] == results[1][0] and same_tensors(results[0][1], results[1][1])
 
 
@@ -148,7 +155,7 @@ def test_a_group_of_one_process_on_nccl_trains_as_a_lone_process_does(data, monk
         }
     for name, value in meeting.items():
         monkeypatch.setenv(name, str(value))
-    monkeypatch.setattr("resnetkit.api.train.join_world", join_group)
+    monkeypatch.setattr("resnetkit.api.train.is_distributed", lambda: True)
     losses = [[record["loss"] for record in records_of(run)] for run in (alone, rk.train(data, **options))]
     assert losses[1] == pytest.approx(losses[0], rel=1e-4)
 

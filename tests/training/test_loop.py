@@ -5,9 +5,11 @@ import torch
 from torch.nn import functional as F
 
 from resnetkit import UserError
-from resnetkit.training.checkpoints import Checkpoint, Saved, State
+from resnetkit.training.checkpoints import Checkpoint, Saved
 from resnetkit.training.loop import Trainer
 from resnetkit.training.optimisation import Optimisation
+from resnetkit.training.runtime import Runtime
+from resnetkit.training.state import State
 from resnetkit.training.stopping import Stopped
 from tests.training.helpers import Listener, batches_of, same_tensors, small_net, stop_at
 
@@ -44,7 +46,9 @@ def test_a_stop_at_any_step_of_two_phases_ends_in_the_same_bits(optimiser, preci
 
     def run(path, progress):
         network = small_net(dropout=0.3)
-        trainer = Trainer(network, checkpoint=Checkpoint(path), progress=progress, precision=precision)
+        trainer = Trainer(
+            network, checkpoint=Checkpoint(path), progress=progress, runtime=Runtime(precision=precision)
+        )
         trainer.fit(network, batches_of(), plan)
         network[9].bias.data += 1  # as a recipe may do between its phases
         trainer.fit(network, batches_of(seed=1), plan)

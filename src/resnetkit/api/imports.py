@@ -10,11 +10,11 @@ from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.importing.configs import weights_in
 from resnetkit.inference.importing.converting import from_checkpoint
 from resnetkit.inference.model_file import FILE_NAME
+from resnetkit.runs.folder import RunFolder
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
 from resnetkit.support.files import refuse_existing
 from resnetkit.support.progress import Progress
-from resnetkit.training.folders import RunFolder
 
 
 @dataclass(frozen=True)

@@ -1,43 +1,48 @@
-"""What a run leaves in its folder once training is over."""
+"""Finish: what a run leaves in its folder once training is over."""
 
 import time
 from pathlib import Path
 
-from resnetkit.api.finished import write_result
 from resnetkit.api.report import write_run_report
-from resnetkit.inference import Classifier
-from resnetkit.training.job import Job
-from resnetkit.training.runs import score_model
+from resnetkit.data import Dataset
+from resnetkit.runs.config import RunConfig
+from resnetkit.runs.fit import Fitted
+from resnetkit.runs.folder import RunFolder
+from resnetkit.runs.notes import Notes
+from resnetkit.runs.result import Run, read_result, write_result
+from resnetkit.runs.scoring import score
 
 
-def write_results(job: Job, classifier: Classifier, started: float) -> None:
+def finish(
+    fitted: Fitted, dataset: Dataset, config: RunConfig, folder: RunFolder, notes: Notes, started: float
+) -> Run:
     """Score and save the model, draw the report, and last of all write the file that says "finished"."""
-    folder, splits = job.folder, job.dataset.splits
-    outcome = score_model(job, classifier)
-    outcome.classifier.save(folder.model)
-    score = outcome.result
+    classifier, scores = score(fitted.classifier, dataset, config, notes)
+    classifier.save(folder.model)
+    *_, result = scores.values()
 
-    final = {f"{name}_accuracy": one.value for name, one in outcome.scores.items()}
-    *earlier, last = job.records or [{"phase": 0, "step": 0, "epoch": 0}]
-    records = [*earlier, last | final]
+    *earlier, last = fitted.records or [{"phase": 0, "step": 0, "epoch": 0}]
+    records = [*earlier, last | {f"{name}_{one.task.metric}": one.value for name, one in scores.items()}]
     folder.write_metrics(records)
 
     def seconds() -> float:
-        return round(job.earlier_seconds + time.monotonic() - started, 2)
+        return round(fitted.earlier_seconds + time.monotonic() - started, 2)
 
-    with job.progress.task("Writing the report"):
+    with notes.task("Writing the report"):
         write_run_report(
             folder.report,
-            outcome.classifier,
-            score,
-            splits[score.split],
-            title=Path(job.dataset.name).name or job.dataset.name,
-            records=records if job.records else [],
-            settings=job.config(),
-            notes=job.notes,
+            classifier,
+            result,
+            dataset.splits[result.split],
+            title=Path(dataset.name).name or dataset.name,
+            records=records if fitted.records else [],
+            settings=config.tables(),
+            notes=notes.kept,
             seconds=seconds(),
-            suspects=[*job.suspects, *((splits[name], one) for name, one in outcome.scores.items())],
+            suspects=[*fitted.held_out, *((dataset.splits[name], one) for name, one in scores.items())],
         )
-    names = ("classes", "split", "accuracy", "balanced_accuracy", "one_view_accuracy", "correct", "total")
-    result = {name: ({"classes": classifier.classes} | score.summary())[name] for name in names}
-    write_result(folder, {"data": job.source, "recipe": job.recipe_name, **result, "seconds": seconds()})
+    summary = result.summary()
+    facts = {key: summary.pop(key) for key in ("task", "split", "total")}
+    facts |= {"classes": list(dataset.classes), "seconds": seconds(), "notes": notes.kept}
+    write_result(Run(folder.path, config.data, config.recipe_name, scores=summary, **facts))
+    return read_result(folder)

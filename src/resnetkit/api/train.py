@@ -2,29 +2,36 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from resnetkit.api.finished import Run, needs_mending, read_result
 from resnetkit.data.sources.options import DataOptions
+from resnetkit.runs.config_file import read_config
+from resnetkit.runs.folder import RunFolder, new_run
+from resnetkit.runs.inputs import Inputs
+from resnetkit.runs.notes import Notes
+from resnetkit.runs.overrides import Overrides, names_in
+from resnetkit.runs.result import Run, needs_mending, read_result
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress, importing
 from resnetkit.support.shell import quoted
-from resnetkit.training.config import Typed, flatten, laid_over, names_in, over_config, read_config
-from resnetkit.training.folders import RunFolder, new_run
-from resnetkit.training.inputs import Inputs
+from resnetkit.training.processes import ALONE, ProcessGroup, is_distributed
 from resnetkit.training.stopping import LostContact, Stopped, on_signals, stop_now
-from resnetkit.training.world import World, join_world
 
 if TYPE_CHECKING:
     from torch import nn
 
-type Module = nn.Module  # Evaluated only on demand, so `inspect.signature` needs no PyTorch.
+    from resnetkit.training import callbacks, step
+
+# These are evaluated only on demand, so `inspect.signature` needs no PyTorch.
+type Module = nn.Module
+type Loss = step.Loss
+type Callback = callbacks.Callback
 Place = str | os.PathLike[str]
-MAY_CHANGE_ON_RESUMING = ("device", "precision", "accelerate", "checkpoint_seconds")
+MAY_CHANGE_ON_RESUMING = ("device", "precision", "accelerate", "checkpoint_seconds", "log")
 
 
 def train(
@@ -33,32 +40,35 @@ def train(
     out: Place | None = None,
     model: Place | Module | None = None,
     config: Place | None = None,
+    loss: Loss | None = None,
+    callbacks: Sequence[Callback] = (),
     progress: Progress | None = None,
     settings: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Run:
-    """Train a classifier, and write its run folder: `out`, or a new one under ./runs.
+    """Train a model, and write its run folder: `out`, or a new one under ./runs.
 
     `data` is a name, a path, `(images, labels)`, a PyTorch data set, or a dict of splits of those two.
     `model` is a name, an earlier model, or any module of your own, which is trained in place.
+    `loss(outputs, targets)` takes the place of the task's own, and each `Callback` hears of the steps.
     Any setting of config.toml can be a keyword, as in `recipe="paper", epochs=5`, or a key of `settings`.
-    Both go over the file `config`. Among them are `file_column`, `label_column` and `class_depth`.
+    Both go over the file `config`.
     """
-    started = time.monotonic()
-    with on_signals(stop_now), join_world() as world, ExitStack() as stack:
-        shown = (progress or ConsoleProgress()) if world.leads else SILENT
-        inputs = Inputs.of(data, model)
+    inputs, started = Inputs(data, model, loss, callbacks), time.monotonic()
+    with _session(progress) as (processes, shown), ExitStack() as stack:
 
-        def begin() -> tuple[RunFolder, Typed]:
-            typed = flatten([*inputs.typed.items(), *(settings or {}).items(), *options.items()])
+        def begin() -> tuple[RunFolder, Overrides]:
+            overrides = Overrides.of(inputs.names(), settings or {}, options)
             if config is not None:
-                typed = over_config(typed, Path(config), shown)
-            typed = inputs.locate(typed, "Name the data to train on, such as: resnet train digits")
+                overrides = overrides.over_file(Path(config), shown)
+            overrides = inputs.completing(
+                overrides, "Name the data to train on, such as: resnet train digits"
+            )
             place = None if out is None else Path(out).expanduser()
-            return stack.enter_context(new_run(place, typed.get("data"), typed)), typed
+            return stack.enter_context(new_run(place, overrides.text("data"), overrides.values)), overrides
 
-        folder, typed = world.share(begin)
-        return _carry_out(inputs, typed, folder, world, shown, started)
+        folder, overrides = processes.share(begin)
+        return _run(inputs, overrides, folder, processes, Notes(shown), started)
 
 
 def resume(
@@ -66,64 +76,96 @@ def resume(
     *,
     data: Any = None,
     model: Module | None = None,
+    loss: Loss | None = None,
+    callbacks: Sequence[Callback] = (),
     progress: Progress | None = None,
     settings: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Run:
     """Go on with the run in the folder `run`, to the weights that it would have reached unbroken.
 
-    Give `data` if it has moved or came from Python, and `model` if the run trains a module of your own.
+    Give `data` if it has moved or came from Python, and `model` and `loss` if they are your own.
     Settings may change where and how it computes, such as `device="cpu"`, but not what.
     """
-    started, folder = time.monotonic(), RunFolder(Path(run).expanduser())
-    with on_signals(stop_now), join_world() as world, ExitStack() as stack:
-        shown = (progress or ConsoleProgress()) if world.leads else SILENT
-        inputs = Inputs.of(data, model)
+    inputs, started = Inputs(data, model, loss, callbacks), time.monotonic()
+    folder = RunFolder(Path(run).expanduser())
+    with _session(progress) as (processes, shown), ExitStack() as stack:
 
-        def reopen() -> Typed | Run:
-            changes = _allowed(flatten([*(settings or {}).items(), *options.items()]), folder)
-            if not folder.config.is_file():
-                raise UserError(f"There is no run in {folder.path}: it has no config.toml.")
+        def reopen() -> Overrides | Run:
+            changes = Overrides.of(settings or {}, options)
+            _check_changes(changes, folder)
             mending = folder.result.exists() and needs_mending(folder, shown)
             if mending or not folder.result.exists():
                 stack.enter_context(folder.locked())
-            if folder.result.exists() and not mending:  # perhaps only since a moment ago
+            if folder.result.exists() and not mending:  # Another process may have finished it a moment ago.
                 shown.note(f"The run in {folder.path} is already finished.")
                 return read_result(folder)
             folder.sweep()
-            stored = read_config(folder.config, shown, lambda: folder.set_aside(shown))
-            typed = laid_over(flatten(stored.items()), changes | inputs.typed)
-            return inputs.locate(
-                typed, "This run's data came from Python: use resnetkit.resume(run, data=...)."
+            stored = Overrides.of(read_config(folder.config, shown, lambda: folder.set_aside(shown)))
+            overrides = Overrides.of(changes.values, inputs.names()).over(stored)
+            return inputs.completing(
+                overrides, "This run's data came from Python: use resnetkit.resume(run, data=...)."
             )
 
-        found = world.share(reopen)
-        return found if isinstance(found, Run) else _carry_out(inputs, found, folder, world, shown, started)
+        found = processes.share(reopen)
+        return (
+            found if isinstance(found, Run) else _run(inputs, found, folder, processes, Notes(shown), started)
+        )
 
 
-def _allowed(changes: Typed, folder: RunFolder) -> Typed:
+def _run(
+    inputs: Inputs,
+    overrides: Overrides,
+    folder: RunFolder,
+    processes: ProcessGroup,
+    notes: Notes,
+    started: float,
+) -> Run:
+    """Open, resolve, fit, finish. A stored config has every setting, so it resolves to itself."""
+    with importing(notes):
+        from resnetkit.api.results import finish
+        from resnetkit.gpu.startup import warming_up
+        from resnetkit.runs.checks import check_overrides
+        from resnetkit.runs.fit import fit
+        from resnetkit.runs.opening import open_data
+        from resnetkit.runs.resolve import resolve
+        from resnetkit.training.devices import choose_device
+
+    module, wanted = inputs.module, overrides.text("device") or "auto"
+    source = overrides.text("data") or inputs.data
+    with _advising(folder, inputs.needs_python), processes.in_contact():
+        processes.share(lambda: check_overrides(overrides, module, folder.path))
+        with warming_up(lambda: choose_device(wanted, notes, processes.local_rank)) as chosen:
+            if wanted != "auto":
+                chosen.result()  # A wrong device is refused before the data is read.
+            dataset, recipe = open_data(source, overrides, module, folder.path, notes)
+        device, resuming = chosen.result(), folder.checkpoint.exists()
+        config, dataset = resolve(overrides, recipe, dataset, module, device, processes, notes, resuming)
+        fitted = fit(config, dataset, folder, device, processes, notes, inputs.loss, inputs.callbacks)
+        return processes.share(lambda: finish(fitted, dataset, config, folder, notes, started))
+
+
+@contextmanager
+def _session(progress: Progress | None) -> Iterator[tuple[ProcessGroup, Progress]]:
+    """Meet the other processes that `torchrun` started, if there are any. Only the leader shows progress."""
+    with on_signals(stop_now), ExitStack() as stack:
+        processes = ALONE
+        if is_distributed():
+            from resnetkit.training.distributed import join_group
+
+            processes = stack.enter_context(join_group())
+        yield processes, (progress or ConsoleProgress()) if processes.leads else SILENT
+
+
+def _check_changes(changes: Overrides, folder: RunFolder) -> None:
     """How the data is read may change too, since the checkpoint refuses other pictures or labels."""
-    if fixed := [key for key in changes if key not in (*MAY_CHANGE_ON_RESUMING, *names_in(DataOptions))]:
+    if fixed := list(changes.without(*MAY_CHANGE_ON_RESUMING, *names_in(DataOptions)).values):
         raise UserError(
             f"Resuming cannot change {fixed[0]}, only {', '.join(MAY_CHANGE_ON_RESUMING)}.\n"
             f"To start a new one like it, use: resnet train --config {quoted(folder.config)}"
         )
-    return changes
-
-
-def _carry_out(
-    inputs: Inputs, typed: Typed, folder: RunFolder, world: World, progress: Progress, started: float
-) -> Run:
-    with _advising(folder, inputs.has_objects), world.in_contact():
-        with importing(progress):
-            from resnetkit.api.results import write_results
-            from resnetkit.training.plans import plan
-            from resnetkit.training.runs import train_model
-
-        job = plan(inputs.data, typed, inputs.module, folder, world, progress)
-        classifier = train_model(job)
-        world.share(lambda: write_results(job, classifier, started))
-        return world.share(lambda: read_result(folder))
+    if not folder.config.is_file():
+        raise UserError(f"There is no run in {folder.path}: it has no config.toml.")
 
 
 @contextmanager
@@ -131,7 +173,7 @@ def _advising(folder: RunFolder, in_python: bool) -> Iterator[None]:
     """Add how to resume to whatever ends a run that can go on."""
     how = folder.resume_command
     if in_python:
-        how = f"resnetkit.resume({str(folder.path)!r}, ...), given the same data and model"
+        how = f"resnetkit.resume({str(folder.path)!r}, ...), given the same data, model and loss"
     try:
         yield
     except Stopped as stop:

@@ -10,11 +10,11 @@ import numpy as np
 from resnetkit.data import DataOptions, Dataset, Split, open_dataset
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.evaluation.splits import unsettled
+from resnetkit.runs.config_file import read_config
+from resnetkit.runs.folder import RunFolder
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
 from resnetkit.support.text import counted
-from resnetkit.training.config import read_config
-from resnetkit.training.folders import RunFolder
 
 
 def _settings(classifier: Classifier) -> dict[str, Any]:

@@ -66,6 +66,6 @@ def set_option(help: str) -> Any:
 
 def settings_of(assignments: Iterable[str] | None, **options: Any) -> dict[str, Any]:
     """The `options` that were given and what `--set` says, as one mapping."""
-    from resnetkit.training.config import flatten, parse_assignments
+    from resnetkit.runs.overrides import flatten, parse_assignments
 
     return flatten([*options.items(), *parse_assignments(assignments or [])])

@@ -10,17 +10,19 @@ from resnetkit.cli.options import (
     ClassDepthOption,
     FileColumnOption,
     LabelColumnOption,
+    RecallOption,
+    numbers_by_name,
     set_option,
     settings_of,
 )
 from resnetkit.cli.output import JsonFlag, complain, print_json, print_line
+from resnetkit.recipes import RECIPES
 from resnetkit.support.shell import quoted
 from resnetkit.support.text import duration
+from resnetkit.tasks.wording import headline
 
 if TYPE_CHECKING:
-    from resnetkit.api.finished import Run
-
-RECIPES = ["quick", "accurate", "finetune", "scratch", "tutorial", "paper"]
+    from resnetkit.runs.result import Run
 
 Device = Annotated[
     str | None, typer.Option(metavar="D", help="cpu, cuda, cuda:N or mps. By default CUDA if there is one.")
@@ -43,7 +45,7 @@ def train(
             metavar="R",
             help="quick (the default for small images), accurate, finetune (the default for photos), "
             "scratch, tutorial or paper.",
-            autocompletion=lambda: RECIPES,
+            autocompletion=lambda: list(RECIPES),
         ),
     ] = None,
     model: Annotated[
@@ -58,6 +60,19 @@ def train(
     ] = None,
     flip: Annotated[
         bool | None, typer.Option("--flip/--no-flip", help="Mirror images. By default the images decide.")
+    ] = None,
+    task: Annotated[
+        str | None,
+        typer.Option(
+            metavar="T", help="single-label, multi-label or regression. By default the labels decide."
+        ),
+    ] = None,
+    recall: RecallOption = None,
+    class_weight: Annotated[
+        list[str] | None, typer.Option(metavar="CLASS=WEIGHT", help="How much a class counts in the loss.")
+    ] = None,
+    log: Annotated[
+        str | None, typer.Option(metavar="tensorboard", help="Also write the curves for TensorBoard.")
     ] = None,
     device: Device = None,
     precision: Annotated[
@@ -77,7 +92,7 @@ def train(
     assignments: Annotated[list[str] | None, set_option("Any setting of config.toml.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Train a classifier, and write its model and report.
+    """Train a model, and write it and its report.
 
     Ctrl-C saves and stops; `resnet resume` goes on from there.
 
@@ -88,7 +103,7 @@ def train(
     """
     from resnetkit.api.train import train
 
-    typed = settings_of(
+    settings = settings_of(
         assignments,
         data=data,
         file_column=file_column,
@@ -101,11 +116,15 @@ def train(
         lr=lr,
         seed=seed,
         flip=flip,
+        task=task,
+        recall=numbers_by_name("--recall", recall) or None,
+        class_weights=numbers_by_name("--class-weight", class_weight) or None,
+        log=log,
         device=device,
         precision=precision,
         accelerate=accelerate,
     )
-    show(lambda: train(out=out, config=config, settings=typed), as_json)
+    show(lambda: train(out=out, config=config, settings=settings), as_json)
 
 
 def resume(
@@ -132,20 +151,20 @@ def resume(
     """
     from resnetkit.api.train import resume
 
-    typed = settings_of(
+    settings = settings_of(
         assignments,
         device=device,
         file_column=file_column,
         label_column=label_column,
         class_depth=class_depth,
     )
-    show(lambda: resume(run, data=data, settings=typed), as_json)
+    show(lambda: resume(run, data=data, settings=settings), as_json)
 
 
 def show(work: Callable[[], Run], as_json: bool) -> None:
     """Do `work` and print how it ended. Of several processes, only the leader says what all of them know."""
+    from resnetkit.training.processes import is_leader
     from resnetkit.training.stopping import SharedError, Stopped
-    from resnetkit.training.world import is_leader
 
     try:
         run = work()
@@ -158,17 +177,14 @@ def show(work: Callable[[], Run], as_json: bool) -> None:
             raise
         raise typer.Exit(1) from None
     if is_leader():
-        print_json(run) if as_json else print_summary(run)
+        print_json(run.summary()) if as_json else print_summary(run)
 
 
 def print_summary(run: Run) -> None:
     folder = quoted(run.run)
     print_line(f"Trained by the {run.recipe} recipe in {duration(run.seconds)}.")
-    print_line(
-        f"Accuracy: {run.accuracy:.2%} on {run.split} ({run.correct:,} of {run.total:,}), "
-        f"balanced {run.balanced_accuracy:.2%}."
-    )
-    print_line("Its 95% interval is {:.1%} to {:.1%}.".format(*run.interval))
+    for line in headline(run.summary()):
+        print_line(line)
     print_line(f"Model: {run.model}")
     print_line(f"Report: {run.report}")
     print_line()

@@ -37,7 +37,7 @@ def open_dataset(
     progress: Progress = SILENT,
     *,
     size: tuple[int, int] | None = None,
-    on_size: Callable[[tuple[int, int]], None] = lambda size: None,
+    on_listed: Callable[[tuple[int, int], str, str], None] = lambda size, task, reason: None,
     look_only: bool = False,
     options: DataOptions = NO_OPTIONS,
     outputs: Sequence[str] = (),
@@ -46,12 +46,12 @@ def open_dataset(
 
     Every picture is decoded now, so a bad file cannot end a run later. The same pass caches the pictures for
     `preprocessing`, by default the one that suits the data, at `size` if that is given. With `look_only`,
-    the cache is not written. `on_size` is told the typical height and width before that long work.
+    the cache is not written. Before that long work, `on_listed` is told the typical size, the task and why.
     `outputs` are the names of a model's outputs, which help to find its labels in a table.
     """
     if isinstance(source, Dataset):
         options.refuse("data that is open already")
-        on_size(source.size)
+        on_listed(source.size, source.task, source.task_reason)
         return source
     listing = _listing(source, progress, options, outputs)
     targets = read_targets(listing, options.task, outputs)
@@ -72,7 +72,7 @@ def open_dataset(
     counts = np.bincount(strata[sample])
     sample = sample.repeat(counts.max() // counts[strata[sample]])  # A rare class may be the brightest.
     typical = _typical_size(images, rows[:: len(rows) // SAMPLE + 1].tolist())
-    on_size(typical)
+    on_listed(typical, targets.task, targets.reason)
     images, notes = scaled(images, sample.tolist(), preprocessing, progress)
     preprocessing = preprocessing or replace(suggest(typical), value_range=images.value_range)
     preprocessing = replace(preprocessing, size=size or preprocessing.size)

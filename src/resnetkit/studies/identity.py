@@ -13,7 +13,6 @@ from resnetkit.studies.trained import TrainedModel
 from resnetkit.studies.zoo import seeded_network
 from resnetkit.support.progress import Progress
 from resnetkit.training.norms import refit_norms
-from resnetkit.training.world import World
 
 BLOCKS_IN_MEMORY = 4  # a forward pass holds at most about as much as this many average blocks keep
 MULTIPLY_ADDS = 6e10  # for one pass; this is some 500 pictures for ResNet-56
@@ -69,7 +68,7 @@ def _untrained(model: TrainedModel, images: torch.Tensor) -> list[BlockStatistic
     if design is None or not design.batch_norm or len(images) < 2:
         return []
     network = seeded_network(replace(design, zero_init_residual=False), 0).to(images.device)
-    refit_norms(network, [images], World())
+    refit_norms(network, [images])
     return block_statistics(network, images)
 
 

@@ -22,9 +22,11 @@ from resnetkit.support.files import patiently, write_text
 from resnetkit.support.plain import to_json
 from resnetkit.support.progress import Progress
 from resnetkit.support.text import counted
+from resnetkit.training.callbacks import Callback
 from resnetkit.training.checkpoints import Checkpoint
 from resnetkit.training.loop import Trainer
 from resnetkit.training.optimisation import Optimisation
+from resnetkit.training.state import Phase, Record
 from resnetkit.training.stopping import SharedError
 
 FORMAT = 1  # of the folder of finished runs
@@ -88,6 +90,14 @@ def optimisation_for(settings: DepthSettings) -> Optimisation:
     )
 
 
+@dataclass(frozen=True)
+class _EachEpoch(Callback):
+    call: Callable[[], None]
+
+    def on_epoch(self, phase: Phase, record: Record) -> None:
+        self.call()
+
+
 class ModelZoo:
     """Trains the family's networks on one sample, and keeps them in a folder named for data and recipe.
 
@@ -131,7 +141,11 @@ class ModelZoo:
         fast = accelerate(network, self.progress, capture=worth_capturing(pixels, training=True))
         checkpoint = Checkpoint(model.with_suffix(".checkpoint"))
         trainer = Trainer(
-            network, seed=seed, checkpoint=checkpoint, progress=self.progress, on_record=lambda _: on_epoch()
+            network,
+            seed=seed,
+            checkpoint=checkpoint,
+            callbacks=[_EachEpoch(on_epoch)],
+            progress=self.progress,
         )
         try:
             records = trainer.fit(

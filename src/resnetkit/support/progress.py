@@ -11,6 +11,10 @@ class Progress:
     def note(self, text: str) -> None:
         """One line that the user should read. It is plain text, never markup."""
 
+    def log(self, text: str) -> None:
+        """A note that is of use only at the moment, so that a run's report leaves it out."""
+        self.note(text)
+
     @contextmanager
     def task(self, description: str, total: int | None = None, unit: str = "") -> Iterator[Advance]:
         """A job of `total` units. Call what it yields as `advance(units)` or `advance(units, "loss 0.3")`.

@@ -1,1 +1,1 @@
-"""Recipes, optimisers, the one loop and its checkpoints."""
+"""The one training loop and what it needs. It knows no recipe and no run folder."""

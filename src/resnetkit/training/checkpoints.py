@@ -1,32 +1,19 @@
 """All that a run must remember to go on exactly, and the file that keeps it."""
 
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from torch import Tensor
 
 from resnetkit.support.errors import UserError
 from resnetkit.support.tensor_files import read_tensors, write_tensors
+from resnetkit.training.callbacks import Callback
+from resnetkit.training.state import Phase, State
 
 FORMAT = 1
 SHORTEST_WAIT, LONGEST_WAIT = 2.0, 120.0  # seconds
-Record = dict[str, Any]
-
-
-@dataclass
-class State:
-    """Where a run stands. Rates, data order and random draws all follow from the seed and the step."""
-
-    phase: int = 0  # how many calls of `Trainer.fit` are complete
-    step: int = 0  # steps taken in the next one
-    epochs_before: float = 0.0  # the length of the complete phases
-    seconds: float = 0.0  # spent in the loop
-    window: list[float] = field(default_factory=lambda: [0.0, 0, 0])  # unrecorded loss, right answers, images
-    records: list[Record] = field(default_factory=list)
-    decisions: dict[str, Any] = field(default_factory=dict)
-    loss_scaler: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -36,8 +23,8 @@ class Saved:
     optimiser: dict[str, Tensor]
 
 
-class Checkpoint:
-    """A place for the latest state of a run, which is due to be saved every `seconds`.
+class Checkpoint(Callback):
+    """Saves the state of training every `seconds`, when it is stopped, and at its end.
 
     "auto" saves as often as it can for 1% of the time taken, within limits.
     """
@@ -45,6 +32,17 @@ class Checkpoint:
     def __init__(self, path: Path, seconds: float | Literal["auto"] = "auto") -> None:
         self.path, self.seconds = path, seconds
         self._written, self._cost = time.monotonic(), 0.0
+
+    def on_step(self, phase: Phase) -> None:
+        if phase.loss is None or phase.step == phase.steps or not (phase.stopping or self.due()):
+            return
+        if not phase.has_finite_weights():
+            raise phase.diverged()
+        phase.state.loss_scaler = phase.stepper.scaler_state()
+        self.write(Saved(phase.state, phase.network.state_dict(), phase.stepper.optimiser.state()))
+
+    def on_end(self, phase: Phase) -> None:
+        self.write(Saved(phase.state, phase.network.state_dict(), {}))
 
     def due(self) -> bool:
         cheap = min(max(100 * self._cost, SHORTEST_WAIT), LONGEST_WAIT)

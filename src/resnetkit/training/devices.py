@@ -10,6 +10,7 @@ from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
 
 Precision = Literal["float32", "int16", "bfloat16", "float16"]
+CPU = torch.device("cpu")
 LEAST_FREE_BYTES = 10**9  # cuDNN, cuBLAS and the smallest job's maps take about as much
 
 
@@ -17,12 +18,12 @@ def choose_device(name: str = "auto", progress: Progress = SILENT, local_rank: i
     """CUDA if there is a GPU that works, else the CPU. Each process on a host takes the GPU of its number."""
     if name == "auto":
         if not torch.cuda.is_available():
-            return torch.device("cpu")
+            return CPU
         gpu = _numbered_gpu(local_rank)
         if not (trouble := _trouble_with(gpu)):
             return gpu
         progress.note(f"Using the CPU, since {trouble}.")
-        return torch.device("cpu")
+        return CPU
     kind, _, number = name.partition(":")
     if name not in ("cpu", "mps", "cuda") and not (kind == "cuda" and number.isdecimal()):
         raise UserError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N, mps.")

@@ -12,14 +12,14 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from resnetkit.support.errors import UserError
+from resnetkit.training.processes import ProcessGroup
 from resnetkit.training.stopping import LostContact, SharedError
-from resnetkit.training.world import World
 
 # One process may decode a large data set, or score one, while the others wait. A dead one is noticed at once.
 PATIENCE = timedelta(hours=6)
 
 
-class Group(World):
+class Distributed(ProcessGroup):
     def __init__(self) -> None:
         super().__init__(dist.get_rank(), dist.get_world_size(), int(os.environ.get("LOCAL_RANK", "0")))
         self._group: Any = dist.new_group(timeout=PATIENCE)  # parts of PyTorch keep the default one for ever
@@ -81,14 +81,14 @@ class Group(World):
 
 
 @contextmanager
-def join_group() -> Iterator[Group]:
+def join_group() -> Iterator[ProcessGroup]:
     ours = not dist.is_initialized()
     if ours:
         # Tensors on a GPU go by NCCL. Those on the host go by Gloo, so that they never wait for the GPU.
         with_gpus = torch.cuda.is_available() and dist.is_nccl_available()
         dist.init_process_group("cpu:gloo,cuda:nccl" if with_gpus else "gloo", timeout=PATIENCE)
     try:
-        with closing(Group()) as group, group.in_contact():
+        with closing(Distributed()) as group, group.in_contact():
             yield group
     finally:
         if ours:

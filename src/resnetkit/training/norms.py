@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 
-from resnetkit.training.world import World
+from resnetkit.training.processes import ALONE, ProcessGroup
 
 
 def is_frozen(norm: BatchNorm) -> bool:
@@ -22,7 +22,7 @@ def start_training(module: nn.Module) -> None:
 
 
 @torch.no_grad()
-def refit_norms(module: nn.Module, batches: Iterable[Tensor], world: World) -> None:
+def refit_norms(module: nn.Module, batches: Iterable[Tensor], processes: ProcessGroup = ALONE) -> None:
     """Replace the running statistics, which lag behind the weights, by their mean over `batches`.
 
     Dropout and stochastic depth are off, as they will be when the statistics are used.
@@ -48,4 +48,4 @@ def refit_norms(module: nn.Module, batches: Iterable[Tensor], world: World) -> N
         for norm, momentum in zip(norms, momenta, strict=True):
             norm.eval().momentum = momentum
     torch._foreach_copy_(statistics, means)
-    world.average(statistics)
+    processes.average(statistics)

@@ -1,8 +1,8 @@
 """The settings that the loop reads, and how the rate and the image size change over a run."""
 
 import math
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -12,6 +12,13 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Momentum = Annotated[float, Field(ge=0, lt=1)]
 Scales = Annotated[tuple[Annotated[float, Field(gt=0, le=1)], ...], Field(min_length=1)]
 Count = Annotated[int, Field(ge=0)]
+
+# A rate that suits one optimiser is a hundred times off for another.
+USUAL: dict[str, dict[str, Any]] = {
+    "sgd": {"lr": 0.05, "momentum": 0.9},
+    "adamw": {"lr": 0.002, "momentum": 0.9},
+    "muon": {"lr": 0.12, "momentum": 0.6, "nesterov": True, "rest_lr": 0.012},
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +55,10 @@ class Optimisation:
     refit_images: Count = 0  # to fit batch-norm statistics to the final weights
     log_every: Count = 0  # steps between records within an epoch; each epoch's end is recorded anyway
     print_loss: bool = False  # whether those records are printed too
+
+    def with_optimiser(self, name: Any) -> Self:
+        """These settings for another optimiser, at its usual rate and momentum."""
+        return self if name == self.optimiser else replace(self, optimiser=name, **USUAL[name])
 
     def steps(self, steps_per_epoch: int) -> int:
         return max(1, round(self.epochs * steps_per_epoch))

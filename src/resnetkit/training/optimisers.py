@@ -1,7 +1,8 @@
 """SGD, AdamW and Muon over groups of parameters.
 
-The first two are PyTorch's fused kernels, called through their functional form: the classes of
-`torch.optim` import the compiler on first use, which takes longer than a small run does.
+The first two are PyTorch's fused kernels, from `torch.optim.functional`. Its classes import the compiler on
+first use, which takes longer than a small run does. Its Muon takes one matrix at a time and always multiplies
+in bfloat16, which most processors only emulate.
 """
 
 from collections import defaultdict
@@ -11,8 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
-from torch.optim.adamw import adamw
-from torch.optim.sgd import sgd
+from torch.optim.functional import adamw, sgd
 
 from resnetkit.gpu.graphs import side_by_side
 from resnetkit.training.devices import has_bfloat16

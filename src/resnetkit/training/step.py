@@ -1,6 +1,7 @@
 """One step of training: forward, loss, backward, update."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -13,6 +14,9 @@ from resnetkit.gpu.graphs import Replayed
 from resnetkit.training.devices import Precision, autocast
 from resnetkit.training.optimisation import Optimisation
 from resnetkit.training.optimisers import Optimiser, Rate
+
+Loss = Callable[[Tensor, Tensor], Tensor]  # From outputs and targets to the mean loss of the batch.
+BatchMetrics = Callable[[Tensor, Tensor], dict[str, Tensor]]
 
 
 def shrink(images: Tensor, scale: float) -> Tensor:
@@ -34,34 +38,41 @@ def _whole_grid(height: int, width: int, device: torch.device) -> Tensor:
 
 
 class Stepper:
-    """Takes steps, and keeps their score on the device, so that a step never waits for it."""
+    """Takes steps, and keeps their scores on the device, so that a step never waits for it."""
 
     def __init__(
-        self, module: nn.Module, settings: Optimisation, precision: Precision, static: bool = False
+        self,
+        module: nn.Module,
+        settings: Optimisation,
+        loss: Loss,
+        metrics: BatchMetrics,
+        precision: Precision,
+        replay: bool = False,
     ) -> None:
-        """A `static` module does the same operations in every step, so a GPU can replay them."""
         self.device = next(module.parameters()).device
-        self.module, self.settings, self.precision = module, settings, precision
+        self.module, self.metrics, self.precision = module, metrics, precision
+        self.loss = loss.to(self.device) if isinstance(loss, nn.Module) else loss
         self.optimiser: Any = Optimiser(module, settings)
         self.optimiser.zero_grad()
         # Small gradients vanish in float16 unless the loss is scaled up.
         self.scaler = torch.amp.GradScaler(self.device.type) if precision == "float16" else None
-        self.replayed = Replayed(self.device) if static and self.device.type == "cuda" else None
+        self.replayed = Replayed(self.device) if replay else None
+        self.names: list[str] = []  # Of the scores, with the loss first.
         self._scores: list[tuple[Tensor, int]] = []
 
-    def step(self, inputs: Tensor, labels: Tensor, lr_scale: float, image_scale: float) -> None:
-        inputs, labels = shrink(send(inputs, self.device), image_scale), send(labels, self.device)
+    def step(self, inputs: Tensor, targets: Tensor, lr_scale: float, image_scale: float) -> None:
+        inputs, targets = shrink(send(inputs, self.device), image_scale), send(targets, self.device)
         if self.replayed is None:
-            score = self._learn(inputs, labels, lr_scale)
+            score = self._learn(inputs, targets, lr_scale)
         else:  # a plain number would be recorded for good
-            score = self.replayed(self._learn, inputs, labels, torch.full((), lr_scale, device=self.device))
-        self._scores.append((score, len(labels)))
+            score = self.replayed(self._learn, inputs, targets, torch.full((), lr_scale, device=self.device))
+        self._scores.append((score, len(targets)))
 
-    def _learn(self, inputs: Tensor, labels: Tensor, lr_scale: Rate) -> Tensor:
-        """Update the weights. Returns the mean loss and the number of right answers."""
+    def _learn(self, inputs: Tensor, targets: Tensor, lr_scale: Rate) -> Tensor:
+        """Update the weights. Returns the batch's mean scores."""
         with autocast(self.device, self.precision):
-            logits = self.module(inputs)
-        loss = F.cross_entropy(logits.float(), labels, label_smoothing=self.settings.label_smoothing)
+            outputs = self.module(inputs).float()
+        loss = self.loss(outputs, targets)
         if self.scaler is None:
             loss.backward()
             self.optimiser.step(lr_scale)
@@ -70,13 +81,14 @@ class Stepper:
             self.scaler.unscale_(self.optimiser)
             self.scaler.step(self.optimiser, lr_scale)
             self.scaler.update()
-        return torch.stack([loss.detach(), (logits.argmax(1) == labels).sum(dtype=loss.dtype)])
+        scores = {"loss": loss.detach(), **self.metrics(outputs.detach(), targets)}
+        self.names = list(scores)
+        return torch.stack(list(scores.values()))
 
-    def take_score(self) -> tuple[float, int, int]:
-        """The summed loss, the right answers and the images since the last call. Waits for the device."""
+    def take_sums(self) -> list[float]:
+        """Each score summed over the images since the last call, then their number. Waits for the device."""
         (scores, sizes), self._scores = zip(*self._scores, strict=True), []
-        losses, right = torch.stack(scores).T.tolist()
-        return sum(loss * size for loss, size in zip(losses, sizes, strict=True)), int(sum(right)), sum(sizes)
+        return [*(math.sumprod(means, sizes) for means in torch.stack(scores).T.tolist()), sum(sizes)]
 
     def scaler_state(self) -> dict[str, Any]:
         return self.scaler.state_dict() if self.scaler else {}

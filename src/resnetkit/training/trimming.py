@@ -1,8 +1,8 @@
 """Leaves out of training the filter taps that only ever meet padding.
 
-On 32-pixel images the tutorial's last stage sees maps of one pixel, so 62% of the network's weights get no
-gradient. Without weight decay they never change, yet the optimiser would move them through memory at every
-step, which at a batch of 4 costs more than the arithmetic does.
+Where a stage's maps have shrunk to one pixel, eight of a 3 x 3 filter's nine taps get no gradient. Without
+weight decay they never change, yet the optimiser would move them through memory at every step. With small
+batches that costs more than the arithmetic does.
 """
 
 from collections.abc import Iterator
@@ -14,9 +14,24 @@ from torch import Tensor, nn
 from resnetkit.training.optimisation import Optimisation
 
 
-def may_trim(settings: Optimisation) -> bool:
-    """Whether each weight's update depends on its own gradient alone, and every step sees the same taps."""
-    return settings.optimiser != "muon" and settings.weight_decay == 0 and settings.image_scales == (1.0,)
+@contextmanager
+def trimmed(network: nn.Module, example: Tensor, settings: Optimisation) -> Iterator[None]:
+    """Within the block, convolutions have only their live taps, wherever that leaves the result the same."""
+    # Muon mixes a filter's taps, weight decay moves the dead ones, and another size meets other taps.
+    exact = settings.optimiser != "muon" and settings.weight_decay == 0 and settings.image_scales == (1.0,)
+    taps = live_taps(network, example) if exact else {}
+    whole = {layer: (layer.weight, layer.kernel_size, layer.padding) for layer in taps}
+    for layer, window in taps.items():
+        part = layer.weight.detach()[:, :, *window].clone(memory_format=torch.channels_last)
+        layer.weight = nn.Parameter(part, layer.weight.requires_grad)
+        layer.kernel_size, layer.padding = tuple(part.shape[2:]), (0, 0)
+    try:
+        yield
+    finally:
+        for layer, window in taps.items():
+            part = layer.weight.detach()
+            layer.weight, layer.kernel_size, layer.padding = whole[layer]
+            layer.weight.detach()[:, :, *window] = part
 
 
 @torch.no_grad()
@@ -34,20 +49,3 @@ def live_taps(network: nn.Module, example: Tensor) -> dict[nn.Conv2d, tuple[slic
     for hook in hooks:
         hook.remove()
     return taps
-
-
-@contextmanager
-def trimmed(taps: dict[nn.Conv2d, tuple[slice, ...]]) -> Iterator[None]:
-    """Within the block each layer has only those taps, and no padding. Then they go back among the rest."""
-    whole = {layer: (layer.weight, layer.kernel_size, layer.padding) for layer in taps}
-    for layer, window in taps.items():
-        part = layer.weight.detach()[:, :, *window].clone(memory_format=torch.channels_last)
-        layer.weight = nn.Parameter(part, layer.weight.requires_grad)
-        layer.kernel_size, layer.padding = tuple(part.shape[2:]), (0, 0)
-    try:
-        yield
-    finally:
-        for layer, window in taps.items():
-            part = layer.weight.detach()
-            layer.weight, layer.kernel_size, layer.padding = whole[layer]
-            layer.weight.detach()[:, :, *window] = part

@@ -1,0 +1,54 @@
+"""Open: read the data, and choose the recipe that suits it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from resnetkit.data import DataOptions, Dataset, open_dataset
+from resnetkit.data.images.preprocessing import is_small
+from resnetkit.recipes import recipe_named
+from resnetkit.recipes.base import Size
+from resnetkit.recipes.model_choice import has_weights
+from resnetkit.runs.checks import check_for_recipe
+from resnetkit.runs.notes import Notes
+from resnetkit.runs.overrides import Overrides
+from resnetkit.support.text import sides
+from resnetkit.support.validation import validated
+
+
+@dataclass(frozen=True)
+class Sized:
+    """The one setting of a recipe that reading the data needs, so that photos are decoded once."""
+
+    size: Size | None = None
+
+
+def open_data(
+    source: Any, overrides: Overrides, module: nn.Module | None, folder: Path, notes: Notes
+) -> tuple[Dataset, str]:
+    """The data, and the recipe's name. That is said and checked before the pictures are decoded."""
+
+    def announce(size: tuple[int, int], task: str, reason: str) -> None:
+        name, why = choose_recipe(size, overrides, module)
+        notes.open(f"Task: {task}, since {reason}. Recipe: {name}{why}.")
+        check_for_recipe(name, overrides, folder)
+
+    size, options = validated(Sized, overrides.fields_of(Sized)).size, DataOptions.among(overrides.values)
+    dataset = open_dataset(source, progress=notes, size=size, on_listed=announce, options=options)
+    name, _ = choose_recipe(dataset.size, overrides, module)
+    return dataset.for_training(notes, keep_all=recipe_named(name).published), name
+
+
+def choose_recipe(size: tuple[int, int], overrides: Overrides, module: nn.Module | None) -> tuple[str, str]:
+    """The recipe's name, and why if the user gave none."""
+    if name := overrides.text("recipe"):
+        return name, ""
+    if has_weights(model := overrides.text("model") or ""):
+        return "finetune", f", since {model} has weights to start from"
+    if is_small(size):
+        return "quick", f", the default for small images (these are {sides(size)})"
+    if module is not None:
+        return "scratch", ", the default for your own module on photos"
+    return "finetune", f", the default for photos (these are about {sides(size)})"
