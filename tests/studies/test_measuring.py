@@ -3,15 +3,11 @@ from itertools import combinations
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.stats import kendalltau
 from torch.nn import functional as F
 
 import resnetkit as rk
 from resnetkit.data import open_dataset
 from resnetkit.studies.gradients import fate
-from resnetkit.studies.lesion import kendall_tau
 from resnetkit.studies.zoo import Twin, seeded_network
 from tests.studies.networks import KINDS, batch, network
 
@@ -89,11 +85,6 @@ def test_block_statistics_are_those_taken_by_hand():
 )
 def test_fates(norms, expected):
     assert fate(norms) == expected
-
-
-@given(st.integers(2, 30).flatmap(lambda count: st.permutations(range(count))))
-def test_kendalls_tau_is_scipys(order):
-    assert kendall_tau(order) == pytest.approx(kendalltau(range(len(order)), order).statistic)
 
 
 def test_twins_start_from_the_same_weights_and_leave_the_callers_random_state():

@@ -1,10 +1,11 @@
 """A trained network's error with blocks deleted or swapped (Veit, Wilber and Belongie 2016)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from scipy.stats import kendalltau
 from torch import nn
 
 from resnetkit.acceleration import freeze, is_recordable
@@ -47,7 +48,7 @@ class Shuffle:
     swaps: int
     seed: int
     order: list[int]
-    tau: float
+    tau: float  # Kendall's: 1 for the trained order, and -1 for the reverse
     error: float
 
 
@@ -59,12 +60,6 @@ class LesionResult:
     plain: SingleDeletions | None
     several: list[MultipleDeletion]
     shuffles: list[Shuffle]
-
-
-def kendall_tau(order: Sequence[int]) -> float:
-    """1 for blocks in their own order, and -1 for the reverse."""
-    earlier, later = np.triu_indices(len(order), 1)
-    return float(np.sign(np.take(order, later) - np.take(order, earlier)).mean())
 
 
 def study_lesion(
@@ -80,20 +75,16 @@ def study_lesion(
 
     with progress.task("Trying lesions", trials) as advance:
         error = _scorer(batch, advance, progress)
-        return LesionResult(
-            origin=batch.origin,
-            chance=batch.chance,
-            residual=_singles(model, error),
-            plain=_singles(plain, _scorer(plain_batch, advance, progress)) if plain else None,
-            several=[
-                MultipleDeletion(blocks, seed, error(delete_blocks(network, blocks)))
-                for seed, blocks in removals
-            ],
-            shuffles=[
-                Shuffle(swaps, seed, order, kendall_tau(order), error(reorder_blocks(network, order)))
-                for seed, swaps, order in orders
-            ],
-        )
+        residual = _singles(model, error)
+        beside = _singles(plain, _scorer(plain_batch, advance, progress)) if plain else None
+        several = [
+            MultipleDeletion(blocks, seed, error(delete_blocks(network, blocks))) for seed, blocks in removals
+        ]
+        shuffles = []
+        for seed, swaps, order in orders:
+            tau = float(kendalltau(sorted(order), order).statistic)
+            shuffles.append(Shuffle(swaps, seed, order, tau, error(reorder_blocks(network, order))))
+    return LesionResult(batch.origin, batch.chance, residual, beside, several, shuffles)
 
 
 def _scorer(batch: Sample, advance: Advance, progress: Progress) -> Callable[[nn.Module], float]:
