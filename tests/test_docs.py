@@ -84,6 +84,7 @@ def write_models():
     torch.save(rk.create("resnet50", num_classes=2).state_dict(), "best.pth")
     rk.import_checkpoint("resnet20.th", "runs/resnet56/model.safetensors", size=(8, 8))
     rk.train("cifar10", out="runs/cifar10", epochs=0.1)
+    shutil.copytree("runs/cifar10", "runs/cifar10-2")
     rk.train("photos", out="runs/photos", size=32, unfreeze="none")
 
 

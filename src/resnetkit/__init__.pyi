@@ -2,6 +2,7 @@ from .acceleration import accelerate as accelerate
 from .acceleration import freeze as freeze
 from .api.calibrate import calibrate as calibrate
 from .api.check import check as check
+from .api.compare import compare as compare
 from .api.embed import embed as embed
 from .api.evaluate import evaluate as evaluate
 from .api.explain import explain as explain

@@ -203,6 +203,8 @@ def test_a_foreign_module_and_a_place_that_takes_no_study_are_refused(depth, dat
     foreign = replace(rk.load(saved(depth, "resnet8")), network=torch.nn.Conv2d(3, 3, 1), architecture=None)
     with pytest.raises(rk.UserError, match="Conv2d has none"):
         rk.study("lesion", data, tmp_path, model=foreign)
+    with pytest.raises(rk.UserError, match="one class for each picture"):
+        rk.study("depth", (np.load(data)["x_train"], np.linspace(0, 1, 60)), tmp_path)
     with pytest.raises(rk.UserError, match="Cannot write"):
         rk.study("depth", data, data / "out")
     with pytest.raises(rk.UserError, match="inside the data"):

@@ -200,6 +200,8 @@ ELSEWHERE = {
     "--overwrite": "test_inference_commands.py",
     **{f"train --{word}": "runs/test_tasks.py" for word in ("task", "recall", "class-weight")},
     **{f"train --{word}": "runs/test_extras.py" for word in ("log",)},
+    "compare --page": "tests/api/test_compare.py",
+    "compare --json": "tests/api/test_compare.py",
     "train --seed": "test_options.py",
     "study --samples": "test_options.py",
     **{f"export {word}": "test_options.py" for word in ONNX_OPTIONS.split() if word.startswith("--")},

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from resnetkit.api.report import write_run_report
 from resnetkit.data import Dataset
+from resnetkit.runs.answers import Answers
 from resnetkit.runs.config import RunConfig
 from resnetkit.runs.fit import Fitted
 from resnetkit.runs.folder import RunFolder
@@ -20,6 +21,7 @@ def finish(
     classifier, scores = score(fitted.classifier, dataset, config, notes)
     classifier.save(folder.model)
     *_, result = scores.values()
+    Answers.of(result).write(folder.answers)
 
     *earlier, last = fitted.records or [{"phase": 0, "step": 0, "epoch": 0}]
     records = [*earlier, last | {f"{name}_{one.task.metric}": one.value for name, one in scores.items()}]

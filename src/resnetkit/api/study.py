@@ -85,6 +85,8 @@ def study(
     given = {role: load(model, device=str(place), progress=progress) for role, model in models.items()}
     preprocessing = next((classifier.preprocessing for classifier in given.values()), None)  # for its range
     dataset = open_dataset(data, preprocessing, progress, look_only=True, options=data_options)
+    if {dataset.task, *(classifier.task.name for classifier in given.values())} != {"single-label"}:
+        raise UserError("A study needs data and models with one class for each picture.")
 
     _, roles, measure, make_report = STUDIES[name]
     with exactly(place):

@@ -20,6 +20,7 @@ HELP_WIDTH = min(shutil.get_terminal_size().columns, 100) - 2
 COMMANDS: dict[str, str] = {
     "train": "train:train",
     "resume": "train:resume",
+    "compare": "compare:compare",
     "check": "check:check",
     "evaluate": "evaluate:evaluate",
     "calibrate": "calibrate:calibrate",

@@ -26,6 +26,7 @@ class RunFolder:
         self.checkpoint = path / "checkpoint.safetensors"
         self.metrics = path / "metrics.jsonl"
         self.model = path / "model.safetensors"
+        self.answers = path / "answers.npz"
         self.report = path / "report.html"
         self.result = path / "result.json"  # written last, so it marks a finished run
         self._lock = path / ".resnetkit.lock"
@@ -35,7 +36,7 @@ class RunFolder:
         return f"resnet resume {quoted(self.path)}"
 
     def holds_run(self) -> bool:
-        files = self.config, self.checkpoint, self.metrics, self.model, self.report, self.result
+        files = self.config, self.checkpoint, self.metrics, self.model, self.answers, self.report, self.result
         return any(file.exists() for file in files)
 
     @contextmanager
