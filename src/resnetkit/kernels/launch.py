@@ -21,8 +21,9 @@ from resnetkit.kernels.cache import compiled
 from resnetkit.kernels.simd import call_address, integers
 
 # Functions that kernels call: one that stays a function, and one that is copied into its caller.
-subroutine = partial(numba.njit, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-helper = partial(subroutine, forceinline=True)
+# Each must say which it is, or it would take its caller's setting.
+_callee = partial(numba.njit, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+subroutine, helper = partial(_callee, forceinline=False), partial(_callee, forceinline=True)
 
 _compiling = threading.Lock()
 

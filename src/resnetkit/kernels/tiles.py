@@ -7,7 +7,7 @@ along its rows. Neighbouring windows overlap, so they share the first half of th
 from typing import Any, NamedTuple
 
 from resnetkit.kernels import maps, winograd
-from resnetkit.kernels.launch import helper
+from resnetkit.kernels.launch import helper, subroutine
 from resnetkit.kernels.maps import Run, Sink, Source, Strip
 from resnetkit.kernels.processor import LANES
 from resnetkit.kernels.schemes import Axis
@@ -66,7 +66,7 @@ def _next_run(rows: Axis, columns: Axis, block: Block, done: int, longest: int) 
     return image, row, column, min(longest, columns.tiles - column, block.tiles - done)
 
 
-@helper
+@subroutine
 def read_tiles(
     source: Source, rows: Axis, columns: Axis, block: Block, out: Matrices, transformed: int
 ) -> None:
@@ -95,7 +95,7 @@ def read_tiles(
         done += tiles
 
 
-@helper
+@subroutine
 def write_tiles(
     sink: Sink, rows: Axis, columns: Axis, block: Block, results: Matrices, transformed: int, share: int
 ) -> None:
