@@ -6,6 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+import resnetkit as rk
 from resnetkit.kernels import planning, schemes
 from resnetkit.kernels.pooling import pooling_kernel
 from resnetkit.kernels.processor import LANES
@@ -43,7 +44,7 @@ def forget_forced_plans():
     inputs=channels,
     outputs=channels,
     size=st.tuples(sides, sides) | st.tuples(st.integers(1, 4), st.integers(1, 4)),
-    kernel=st.just((3, 3)) | st.tuples(st.integers(1, 7), st.integers(1, 7)),
+    kernel=st.sampled_from([(3, 3), (3, 3), (4, 4)]) | st.tuples(st.integers(1, 7), st.integers(1, 7)),
     stride=st.just((1, 1)) | st.tuples(st.integers(1, 3), st.integers(1, 3)),
     padding=st.tuples(st.integers(0, 3), st.integers(0, 3)),
     flags=st.tuples(*[st.booleans()] * 4),
@@ -61,6 +62,25 @@ def test_any_convolution(batch, inputs, outputs, size, kernel, stride, padding, 
         layer.to(memory_format=torch.channels_last)
     with only_scheme(scheme), mock.patch.object(planning, "WORTH_A_THREAD", 0):
         assert_matches_float64(layer, torch.randn(batch, inputs, *size, requires_grad=input_gradient))
+
+
+@settings(max_examples=60)
+@given(
+    shape=st.tuples(st.integers(1, 3), st.integers(1, 4), st.integers(8, 30), st.integers(8, 30)),
+    kernel=st.integers(2, 8),
+    stride=st.sampled_from([1, 2, 2, 3]),
+    padding=st.tuples(st.integers(0, 4), st.integers(0, 4)),
+    view=st.sampled_from([lambda x: x, lambda x: x.mT, lambda x: x[:1].expand_as(x)]),
+    threads=threads,
+)
+def test_first_layer(shape, kernel, stride, padding, view, threads):
+    torch.manual_seed(0)
+    torch.set_num_threads(threads)
+    layer, x = nn.Conv2d(shape[1], 20, kernel, stride, padding), view(torch.randn(shape))
+    assert_matches_float64(layer, x)
+    frozen = rk.freeze(layer)
+    for pictures in x, x.flip(2), x[:, :, :, :8]:
+        torch.testing.assert_close(frozen(pictures), layer(pictures), rtol=1e-4, atol=1e-4)
 
 
 @settings(max_examples=80)

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from resnetkit.kernels.folding import Fold, folded
 from resnetkit.kernels.layers import Conv, Int16Conv, MaxPool, Norm
 from resnetkit.kernels.pending import Pending, laid_out, readable, usable
 from resnetkit.kernels.planning import Shape
 from resnetkit.kernels.pooling import LARGEST_WINDOW
-from resnetkit.kernels.processor import LANES, PANEL, round_up
+from resnetkit.kernels.processor import LANES, PANEL
 from resnetkit.kernels.schemes import Extent
 
 NARROWEST_GROUP = 4  # channels; with fewer, the zeros between the groups would outweigh Winograd's gain
@@ -80,6 +81,7 @@ class Convolution(NamedTuple):
     weight: Tensor
     bias: Tensor | None
     shape: Shape
+    fold: Fold | None = None  # what made `x` of the pictures
 
 
 class Settings(NamedTuple):
@@ -133,7 +135,8 @@ def checked_convolution(
         merged = _merged_groups(weight.shape, layer.groups) or 1
         weight, shape = _in_bands(weight, layer.groups, merged), shape._replace(bands=layer.groups // merged)
     if 2 * inputs <= LANES and columns.kernel > 1 and isinstance(value, Tensor) and not value.requires_grad:
-        return _with_columns_as_channels(value, weight, bias, shape)
+        fold, weight, shape = folded(weight, shape)
+        return Convolution(Pending(fold(value), fold.seen), weight, bias, shape, fold)
     if not weight.is_contiguous(memory_format=torch.channels_last):
         weight = weight.contiguous()
     return Convolution(laid_out(value), weight, bias, shape)
@@ -146,21 +149,3 @@ def _in_bands(weight: Tensor, groups: int, merged: int) -> Tensor:
     blocks = weight.unflatten(0, (groups // merged, merged, -1)).unsqueeze(3)
     diagonal = torch.eye(merged, dtype=weight.dtype, device=weight.device)[:, None, :, None, None, None]
     return (blocks * diagonal).flatten(3, 4).flatten(0, 2)
-
-
-def _with_columns_as_channels(
-    images: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape
-) -> Convolution:
-    """A picture's three channels would fill little of a vector, but a window's row lies in one stretch.
-
-    So that row becomes the channels of a pixel, in a view where neighbouring pixels overlap.
-    """
-    (count, channels, height, width), (_, kernel, stride, padding) = images.shape, shape.columns
-    folded, places = kernel * channels, width + 2 * padding - kernel + 1
-    padded = images.new_zeros(count, height, width + 2 * padding + LANES, channels)
-    padded[:, :, padding : padding + width] = images.permute(0, 2, 3, 1)
-    image, row, pixel, _ = padded.stride()
-    raw = padded.as_strided((count, round_up(folded), height, places), (image, 1, row, pixel))
-    weight = weight.permute(0, 2, 3, 1).contiguous().view(shape.outputs, -1, 1, folded).permute(0, 3, 1, 2)
-    shape = shape._replace(inputs=folded, columns=Extent(places, 1, stride, 0))
-    return Convolution(Pending(raw, folded), weight, bias, shape)

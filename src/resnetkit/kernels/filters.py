@@ -4,6 +4,8 @@ Unless they are constants, weights are packed anew in every call, a cache-sized 
 of changing a parameter can leave a stale copy.
 """
 
+from functools import partial
+from math import isqrt
 from typing import Any, NamedTuple
 
 from resnetkit.kernels import winograd
@@ -16,12 +18,13 @@ from resnetkit.kernels.simd import (
     cases,
     constant,
     emitted,
+    emitted_for_each,
     integers,
     select,
     walk,
 )
 
-# Inputs that are moved together. For Winograd their nine taps wait on a stage in the first-level cache.
+# Inputs that are moved together. For Winograd their taps wait on a stage in the first-level cache.
 STAGED = 8
 STAGE_TAP = STAGED * PANEL + LINE
 
@@ -93,28 +96,33 @@ def _move_line(line: Any, stride: Value, outputs: Value, pack: Value) -> None:
                     weights.scatter(lanes, panel[0])
 
 
-@emitted
-def _transform(stage: Value, step: Value, packed: Value, place: Value, inputs: Value, pack: Value) -> None:
-    """Between 3x3 taps on the stage, `step` apart, and Winograd's 6x6 places in a panel.
+def _transformer(side: int) -> Any:
+    def transform(stage: Value, step: Value, packed: Value, place: Value, inputs: Value, pack: Value) -> None:
+        """Between a filter's taps on the stage, `step` apart, and Winograd's 6x6 places in a panel.
 
-    The 18 vectors between the pass down and the pass across would not fit in AVX2's or NEON's registers.
-    They wait in the panel, so unpacking spoils it.
-    """
-    size = winograd.WINDOW
-    for packing in cases(pack > 0):
-        for staged, panel in walk(inputs, (stage, PANEL), (packed, PANEL)):
-            taps = [[(staged, (3 * y + x) * step) for x in range(3)] for y in range(3)]
-            rows = [panel.at(size * y * place) for y in range(size)]
-            places = [[(row, x * place) for x in range(size)] for row in rows]
-            between = [row[:3] for row in places]
-            down = list(zip(zip(*taps, strict=True), zip(*between, strict=True), strict=True))
-            across = list(zip(between, places, strict=True))
-            transform = winograd.filter_in if packing else winograd.filter_out
-            for short, long in down + across if packing else across + down:
-                given, made = (short, long) if packing else (long, short)
-                values = transform([memory[index] for memory, index in given])
-                for (memory, index), value in zip(made, values, strict=True):
-                    memory[index] = value
+        The vectors between the pass down and the pass across would not fit in AVX2's or NEON's registers.
+        They wait in the panel, so unpacking spoils it.
+        """
+        size = winograd.WINDOW
+        for packing in cases(pack > 0):
+            for staged, panel in walk(inputs, (stage, PANEL), (packed, PANEL)):
+                taps = [[(staged, (side * y + x) * step) for x in range(side)] for y in range(side)]
+                rows = [panel.at(size * y * place) for y in range(size)]
+                places = [[(row, x * place) for x in range(size)] for row in rows]
+                between = [row[:side] for row in places]
+                down = list(zip(zip(*taps, strict=True), zip(*between, strict=True), strict=True))
+                across = list(zip(between, places, strict=True))
+                along = winograd.filter_in if packing else partial(winograd.filter_out, side=side)
+                for short, long in down + across if packing else across + down:
+                    given, made = (short, long) if packing else (long, short)
+                    values = along([memory[index] for memory, index in given])
+                    for (memory, index), value in zip(made, values, strict=True):
+                        memory[index] = value
+
+    return transform
+
+
+_transform = emitted_for_each([side**2 for side in winograd.SIDES], lambda taps: _transformer(isqrt(taps)))
 
 
 @subroutine
@@ -124,9 +132,9 @@ def _move_vector(
     """All taps of a few inputs, for one vector of outputs."""
     offsets = integers(f.tap_offsets)
     taps, tap_step = (stage, STAGE_TAP) if f.winograd else (packed, f.packed_tap)
-    corner, step = stage + 4 * STAGE_TAP * (1 - f.winograd), f.winograd * STAGE_TAP
+    corner, step = stage + (f.taps - 1) * STAGE_TAP * (f.winograd < 0), f.winograd * STAGE_TAP
     if f.winograd and not pack:
-        _transform(corner, step, packed, f.packed_tap, inputs, pack)
+        _transform(f.taps, corner, step, packed, f.packed_tap, inputs, pack)
     along_taps = f.taps >= QUAD and offsets[f.taps - 1] - offsets[0] == f.taps - 1
     for n in range(inputs if along_taps else f.taps):
         if along_taps:
@@ -135,7 +143,7 @@ def _move_vector(
             line = Line(weights + offsets[n], f.input_stride, taps + n * tap_step, PANEL, inputs)
         _move_line(line, f.output_stride, outputs, pack)
     if f.winograd and pack:
-        _transform(corner, step, packed, f.packed_tap, inputs, pack)
+        _transform(f.taps, corner, step, packed, f.packed_tap, inputs, pack)
 
 
 @helper

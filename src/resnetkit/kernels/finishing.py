@@ -10,12 +10,13 @@ from resnetkit.kernels.batch_norm import SCALE, SHIFT, prepare_fit, row
 from resnetkit.kernels.checks import checked_convolution
 from resnetkit.kernels.constants import constants
 from resnetkit.kernels.convolution import convolution_kernel, prepare_convolution
+from resnetkit.kernels.folding import Fold
 from resnetkit.kernels.functions import Input, new_output, new_sink
 from resnetkit.kernels.launch import Launch, address
 from resnetkit.kernels.layers import Conv, Norm
 from resnetkit.kernels.maps import Kind
 from resnetkit.kernels.memory import new_map, scratch_memory
-from resnetkit.kernels.pending import Pending, laid_out, pending, tensor
+from resnetkit.kernels.pending import Pending, laid_out, pending, readable, tensor
 from resnetkit.kernels.planning import Plan, plan
 
 _VARYING = [convolution_kernel.place(path) for path in ("source.data", "sink.extra", "sink.data", "scratch")]
@@ -32,6 +33,7 @@ class _Call(NamedTuple):
     coefficients: Tensor
     shape: torch.Size
     channels: int
+    fold: Fold | None
 
 
 def _untouched(value: Any) -> bool:
@@ -48,9 +50,9 @@ def _identity(x: Tensor) -> Any:
     return constant.number if constant else (x.data_ptr(), x.shape, x.stride(), x.dtype)
 
 
-def _shapes(value: Any, shortcut: Any) -> tuple | None:
+def _shapes(value: Any, shortcut: Any, fold: Fold | None) -> tuple | None:
     """What a call's jobs depend on besides its layers, if its maps come straight from the kernels."""
-    if not _untouched(value) or not (shortcut is None or _untouched(shortcut)):
+    if not (readable(value) if fold else _untouched(value)) or not (shortcut is None or _untouched(shortcut)):
         return None
     return value.shape, shortcut and shortcut.shape, torch.get_num_threads()
 
@@ -84,12 +86,13 @@ class FinishedConvolution:
 
     def _again(self, value: Any, layer: Conv, norm: Norm | None, shortcut: Any) -> Pending | None:
         last = self.last
-        if last is None or _shapes(value, shortcut) != last.shapes:
+        if last is None or _shapes(value, shortcut, last.fold) != last.shapes:
             return None
         if last.settings and _settings(layer, norm) != last.settings:
             return None
         out = new_map(*last.shape)
-        memory = value.raw, shortcut and shortcut.raw, out, scratch_memory(last.plan.scratch)
+        raw = last.fold(value) if last.fold else value.raw
+        memory = raw, shortcut and shortcut.raw, out, scratch_memory(last.plan.scratch)
         if last.fitting:
             last.fitting.run()
         last.convolving.changed(_VARYING, *map(address, memory)).run()
@@ -99,8 +102,8 @@ class FinishedConvolution:
         residual = shortcut if shortcut is None or _untouched(shortcut) else pending(tensor(shortcut))
         if (checked := checked_convolution(value, layer, norm)) is None:
             return None
-        x, weight, bias, shape = checked
-        shapes = _shapes(value, shortcut)
+        x, weight, bias, shape, fold = checked
+        shapes = _shapes(value, shortcut, fold)
         out = new_output(shape)
         result = Pending(out, shape.outputs)
         if shortcut is not None and (residual is None or residual.shape != result.shape):
@@ -122,5 +125,7 @@ class FinishedConvolution:
             folded = all(id(each) in constants for each in (bias, *(norm or ())) if isinstance(each, Tensor))
             settings = None if self.fixed and constant and folded else _settings(layer, norm)
             launches = None if folded else fitting, convolving
-            self.last = _Call(shapes, settings, *launches, forward, coefficients, out.shape, shape.outputs)
+            self.last = _Call(
+                shapes, settings, *launches, forward, coefficients, out.shape, shape.outputs, fold
+            )
         return result

@@ -139,7 +139,8 @@ def new_output(shape: Shape, shrink: int = 1, dtype: torch.dtype = torch.float32
 def can_pool(shape: Shape, weight: Tensor) -> bool:
     """Whether each 2x2 window of the results lies whole in one tile."""
     even = shape.rows.outputs % 2 == shape.columns.outputs % 2 == 0
-    return even and plan(shape, weight.stride(), False, torch.get_num_threads()).filters.winograd != 0
+    forward = plan(shape, weight.stride(), False, torch.get_num_threads())
+    return even and forward.filters.winograd != 0 and forward.rows.tile % 2 == 0
 
 
 class Convolve(Function):

@@ -8,6 +8,7 @@ along a row, so that a run's cache lines are still there for its next vector of 
 
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
+from functools import partial
 from typing import Any, NamedTuple
 
 from resnetkit.kernels import winograd
@@ -23,6 +24,7 @@ from resnetkit.kernels.simd import (
     cases,
     constant,
     emitted,
+    emitted_for_each,
     loop,
     masked,
     multiply_add,
@@ -188,7 +190,7 @@ def _reader(size: int, transform: winograd.Transform) -> Any:
                         for i, value in enumerate(column):
                             target[i * strip.row] = value
 
-    return emitted(read_run)
+    return read_run
 
 
 def _finished(
@@ -285,7 +287,7 @@ def _writer(size: int, transform: winograd.Transform) -> Any:
                         with when(sink.sums > 0):
                             sums.store(share)
 
-    return emitted(write_run)
+    return write_run
 
 
 def _largest(values: Sequence[Value]) -> tuple[Value, Value]:
@@ -319,8 +321,10 @@ def write_pooled_columns(sink: Any, run: Any, strip: Any, share: Value) -> None:
             sums.store(share)
 
 
-read_pixels = _reader(1, winograd.unchanged)
-read_window_columns = _reader(winograd.WINDOW, winograd.data_in)
-read_partner_columns = _reader(winograd.TILE, winograd.gradient_in)
-write_pixels = _writer(1, winograd.unchanged)
-write_tile_columns = _writer(winograd.WINDOW, winograd.data_out)
+read_pixels = emitted(_reader(1, winograd.unchanged))
+read_window_columns = emitted(_reader(winograd.WINDOW, winograd.data_in))
+read_partner_columns = emitted_for_each(winograd.SIDES, lambda side: _reader(side, winograd.gradient_in))
+write_pixels = emitted(_writer(1, winograd.unchanged))
+write_tile_columns = emitted_for_each(
+    winograd.SIDES, lambda side: _writer(winograd.WINDOW, partial(winograd.data_out, side=side))
+)

@@ -50,7 +50,7 @@ def pooled_convolution(value: Any, layer: Conv, norm: Norm | None, keep: bool) -
 
 
 def _convolve(checked: Convolution, norm: Norm | None, keep: bool, pooled: bool) -> Pending:
-    x, weight, bias, shape = checked
+    x, weight, bias, shape, _ = checked
     keep = x.residual is not None or (keep and not x.plain)
     parameters = weight, bias, *((None, None) if norm is None else (norm.weight, norm.bias))
     raw, coefficients, computed = Convolve.apply(*x.parts, *parameters, norm, shape, keep, pooled)

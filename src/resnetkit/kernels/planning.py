@@ -15,7 +15,8 @@ from resnetkit.kernels.winograd import TILE, WINDOW
 
 # A panel of weights this deep fills half of a 32 KiB first-level cache.
 DEPTH = 256
-# Floats that a thread may hold as packed weights, and as transformed windows.
+# Floats that a thread may hold as packed weights, and as transformed windows. Each further span of weights
+# reads the windows again, so there may be twice as many where they are rounded or not packed in the call.
 PACKED_LIMIT, WINDOWS_LIMIT = 1_250_000, 2_500_000
 # Each packed weight is fetched once a block, so a block has at least this many tiles, and twice as
 # many where the weights come from a far cache.
@@ -190,8 +191,8 @@ def _option(work: _Work, scheme: Scheme, int16: bool, images: int, groups: int, 
     stationary = tiles * window <= WINDOWS_LIMIT and 2 * tiles < width
     stationary &= not grouped
     stationary &= not (int16 and backward) or tiles <= _deepest(scheme, int16)
-    widest = PACKED_LIMIT // weights
-    narrowest = (8 if int16 else 4) * PANEL  # In int16, the windows are rounded again for each span.
+    widest = PACKED_LIMIT * (2 if int16 or prepacked else 1) // weights
+    narrowest = (16 if int16 else 4) * PANEL  # In int16, the windows are rounded again for each span.
     if stationary:
         widest = min(widest, max(CACHE // 4 // weights, narrowest))
     span = _even_part(width, min(widest, GROUPED_SPAN) if grouped else widest, unit)
@@ -247,7 +248,7 @@ def _layout(option: _Option, images: int, filters: Filters) -> Layout:
     # With one block, the gradient is unpacked before the weights are packed.
     gradient = packed + packed_size * (block * option.groups < tiles)
     stage = gradient + packed_size
-    strip = stage + 9 * STAGE_TAP * scheme.winograd
+    strip = stage + filters.taps * STAGE_TAP * scheme.winograd
     left = strip + WINDOW * strip_row * scheme.winograd
     deepest, pairs = min(len(scheme.links) * filters.inputs, DEPTH), (block + 1) // 2 + 1
     left_tile, left_pair = _spread(deepest // 2 + LANES + 1), _spread(round_up(deepest, PANEL))

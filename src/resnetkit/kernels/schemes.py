@@ -8,7 +8,7 @@ any such list, so the gradient of a strided convolution is just another list.
 from itertools import product
 from typing import NamedTuple
 
-from resnetkit.kernels.winograd import TILE, WINDOW
+from resnetkit.kernels.winograd import SIDES, WINDOW
 
 # Up to this side so many taps meet only padding that a whole map can be the better tile.
 SMALL_MAP = 4
@@ -68,17 +68,23 @@ def schemes(rows: Extent, columns: Extent, backward: bool) -> list[Scheme]:
     found = [_direct(*_sliding(rows, backward), *_sliding(columns, backward))]
     if max(rows.size, columns.size) <= SMALL_MAP:
         found.append(_direct(*_whole(rows, backward), *_whole(columns, backward)))
-    if all(extent.kernel == 3 and extent.stride == 1 for extent in (rows, columns)):
-        taps = list(product(range(3), range(3)))
+    if rows.stride == columns.stride == 1 and has_winograd(rows.kernel, columns.kernel):
+        taps = list(product(range(rows.kernel), range(columns.kernel)))
         links = [Link(place, place, place) for place in range(WINDOW**2)]
         axes = _winograd(rows, backward), _winograd(columns, backward)
         found.append(Scheme(True, *axes, taps, links))
     return [scheme for scheme in found if scheme.links]
 
 
+def has_winograd(height: int, width: int) -> bool:
+    return height == width and width in SIDES
+
+
 def _winograd(extent: Extent, backward: bool) -> Axis:
-    results, padding = (extent.size, 2 - extent.padding) if backward else (extent.outputs, extent.padding)
-    return Axis(-(-results // TILE), TILE, WINDOW, -padding, TILE)
+    size, kernel, _, padding = extent
+    results, padding = (size, kernel - 1 - padding) if backward else (extent.outputs, padding)
+    tile = WINDOW + 1 - kernel
+    return Axis(-(-results // tile), tile, WINDOW, -padding, tile)
 
 
 def _sliding(extent: Extent, backward: bool) -> tuple[Axis, list[Link]]:

@@ -325,6 +325,20 @@ def emitted(function: Callable[..., None]) -> Any:
     return intrinsic(signature_of)
 
 
+def emitted_for_each(choices: Sequence[int], make: Callable[[int], Callable[..., None]]) -> Any:
+    """All of the functions `make(choice)` as one, which takes the choice before their arguments."""
+
+    def choose(choice: Value, *arguments: Any) -> None:
+        for each in choices:
+            with when(choice.equals(each)):
+                make(each)(*arguments)
+
+    first = inspect.Parameter("choice", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    others = inspect.signature(make(choices[0])).parameters.values()
+    choose.__signature__ = inspect.Signature([first, *others])  # type: ignore[attr-defined]
+    return emitted(choose)
+
+
 @emitted
 def call_address(function: Value, first: Value, second: Value) -> None:
     kind = ir.FunctionType(ir.VoidType(), [INTEGER, INTEGER])

@@ -1,12 +1,13 @@
 """Gets a process ready to run the kernels."""
 
-from resnetkit.kernels import batch_norm, convolution, passes, pooling
+from resnetkit.kernels import batch_norm, convolution, folding, passes, pooling
 from resnetkit.kernels.cache import Entry
 from resnetkit.kernels.memory import keep_freed_memory
 from resnetkit.support.progress import Progress
 
 KERNELS = (
     convolution.convolution_kernel,
+    folding.folding_kernel,
     passes.reading_kernel,
     passes.writing_kernel,
     pooling.pooling_kernel,

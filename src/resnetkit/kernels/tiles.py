@@ -4,6 +4,7 @@ Winograd's transforms go down the columns first, into a strip in the first-level
 along its rows. Neighbouring windows overlap, so they share the first half of the work.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 from resnetkit.kernels import maps, winograd
@@ -11,8 +12,8 @@ from resnetkit.kernels.launch import helper, subroutine
 from resnetkit.kernels.maps import Run, Sink, Source, Strip
 from resnetkit.kernels.processor import LANES
 from resnetkit.kernels.schemes import Axis
-from resnetkit.kernels.simd import INTEGER, Value, constant, emitted, loop, walk
-from resnetkit.kernels.winograd import TILE, WINDOW
+from resnetkit.kernels.simd import INTEGER, Value, constant, emitted, emitted_for_each, loop, walk
+from resnetkit.kernels.winograd import SIDES, WINDOW
 
 
 class Block(NamedTuple):
@@ -50,12 +51,12 @@ def _along_rows(size: int, transform: winograd.Transform) -> Any:
                     for j, value in enumerate(transform([source[j * given.pixel] for j in range(size)])):
                         target[j * made.pixel] = value
 
-    return emitted(transform_rows)
+    return transform_rows
 
 
-_window_rows = _along_rows(WINDOW, winograd.data_in)
-_partner_rows = _along_rows(TILE, winograd.gradient_in)
-_tile_rows = _along_rows(WINDOW, winograd.data_out)
+_window_rows = emitted(_along_rows(WINDOW, winograd.data_in))
+_partner_rows = emitted_for_each(SIDES, lambda side: _along_rows(side, winograd.gradient_in))
+_tile_rows = emitted_for_each(SIDES, lambda side: _along_rows(WINDOW, partial(winograd.data_out, side=side)))
 
 
 @helper
@@ -72,20 +73,20 @@ def read_tiles(
 ) -> None:
     """Read the axes' windows: those that are convolved, or a partner's, which are as large as a tile."""
     strip = Strip(out.strip, out.strip_row, (block.channels + LANES - 1) // LANES * LANES)
-    done = 0
+    side, done = columns.tile, 0
     while done < block.tiles:
         image, row, column, tiles = _next_run(rows, columns, block, done, out.run)
         top, left = rows.origin + row * rows.step, columns.origin + column * columns.step
         at = out.data + done * out.tile
         if transformed:
-            run = Run(image, top, left, 1, TILE * (tiles - 1) + columns.window, block.channel, block.channels)
+            run = Run(image, top, left, 1, side * (tiles - 1) + columns.window, block.channel, block.channels)
             places = Strip(at, WINDOW * out.place, out.place)
             if columns.window == WINDOW:
                 maps.read_window_columns(source, run, strip)
-                _window_rows(strip, TILE * strip.pixel, places, out.tile, tiles, block.channels)
+                _window_rows(strip, side * strip.pixel, places, out.tile, tiles, block.channels)
             else:
-                maps.read_partner_columns(source, run, strip)
-                _partner_rows(strip, TILE * strip.pixel, places, out.tile, tiles, block.channels)
+                maps.read_partner_columns(side, source, run, strip)
+                _partner_rows(side, strip, side * strip.pixel, places, out.tile, tiles, block.channels)
         else:
             for y in range(top, top + rows.window):
                 for x in range(left, left + columns.window):
@@ -100,20 +101,20 @@ def write_tiles(
     sink: Sink, rows: Axis, columns: Axis, block: Block, results: Matrices, transformed: int, share: int
 ) -> None:
     strip = Strip(results.strip, results.strip_row, block.channels)
-    done = 0
+    side, done = columns.tile, 0
     while done < block.tiles:
         image, row, column, tiles = _next_run(rows, columns, block, done, results.run)
         top, left, at = row * rows.tile, column * columns.tile, results.data + done * results.tile
         if transformed:
             places = Strip(at, WINDOW * results.place, results.place)
-            _tile_rows(places, results.tile, strip, TILE * strip.pixel, tiles, block.channels)
+            _tile_rows(side, places, results.tile, strip, side * strip.pixel, tiles, block.channels)
             shrink = 2 if sink.choices else 1
-            pixels = min(TILE * tiles // shrink, sink.width - left // shrink)
+            pixels = min(side * tiles // shrink, sink.width - left // shrink)
             run = Run(image, top // shrink, left // shrink, 1, pixels, block.channel, block.channels)
             if sink.choices:
                 maps.write_pooled_columns(sink, run, strip, share)
             else:
-                maps.write_tile_columns(sink, run, strip, share)
+                maps.write_tile_columns(side, sink, run, strip, share)
         else:
             for y in range(top, min(top + rows.tile, sink.height)):
                 for x in range(left, left + columns.tile):

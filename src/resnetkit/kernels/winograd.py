@@ -2,10 +2,10 @@
 
     outputs = data_out(data_in(6x6 pixels) * filter_in(3x3 weights))
 
-Each function transforms one row, and is applied to the rows and then the columns of a square. They
-work on anything that adds and multiplies. The method is from Lavin and Gray, "Fast Algorithms for
-Convolutional Neural Networks" (2015). Polynomials are evaluated at 0, ±A, ±B and infinity. With
-A * B = 1 the constants stay near 1, which keeps rounding errors small.
+The same points give F(3x3, 4x4), for a 4x4 filter. Each function transforms one row, and is applied to the
+rows and then the columns of a square. They work on anything that adds and multiplies. The method is from
+Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2015). Polynomials are evaluated at 0,
+±A, ±B and infinity. With A * B = 1 the constants stay near 1, which keeps rounding errors small.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,6 +15,7 @@ Row = Sequence[Any]
 Transform = Callable[[Row], Row]
 
 TILE, WINDOW = 4, 6
+SIDES = 3, 4  # of a filter, and so of its tile: the two add up to one more than the window's
 A, B = 0.5**0.5, 2.0**0.5
 _AT_A, _AT_B = -2 / 3, 1 / 6  # 1 / the product of a point's distances to the other finite points
 
@@ -35,30 +36,37 @@ def data_in(row: Row) -> Row:
     return d0 + d4 - 2.5 * d2, *at_a, *at_b, d1 + d5 - 2.5 * d3
 
 
-def data_out(row: Row) -> Row:
+def data_out(row: Row, side: int = TILE) -> Row:
     m0, m1, m2, m3, m4, m5 = row
     even_a, odd_a, even_b, odd_b = m1 + m2, A * (m1 - m2), m3 + m4, B * (m3 - m4)
-    return m0 + even_a + even_b, odd_a + odd_b, 0.5 * even_a + 2.0 * even_b, m5 + 0.5 * odd_a + 2.0 * odd_b
+    first = m0 + even_a + even_b, odd_a + odd_b
+    if side == 3:
+        return *first, m5 + 0.5 * even_a + 2.0 * even_b
+    return *first, 0.5 * even_a + 2.0 * even_b, m5 + 0.5 * odd_a + 2.0 * odd_b
+
+
+def _even_and_odd(row: Row, square: float) -> tuple[Any, Any]:
+    """The halves of a polynomial with three or four coefficients, at the points that have this square."""
+    return row[0] + square * row[2], row[1] + square * row[3] if len(row) == 4 else row[1]
 
 
 def gradient_in(row: Row) -> Row:
     """The transpose of `data_out`."""
-    g0, g1, g2, g3 = row
-    at_a = _plus_minus(g0 + 0.5 * g2, A, g1 + 0.5 * g3)
-    at_b = _plus_minus(g0 + 2.0 * g2, B, g1 + 2.0 * g3)
-    return g0, *at_a, *at_b, g3
+    (even_a, odd_a), (even_b, odd_b) = _even_and_odd(row, 0.5), _even_and_odd(row, 2.0)
+    return row[0], *_plus_minus(even_a, A, odd_a), *_plus_minus(even_b, B, odd_b), row[-1]
 
 
 def filter_in(row: Row) -> Row:
-    w0, w1, w2 = row
-    at_a = _plus_minus(_AT_A * (w0 + 0.5 * w2), _AT_A * A, w1)
-    at_b = _plus_minus(_AT_B * (w0 + 2.0 * w2), _AT_B * B, w1)
-    return w0, *at_a, *at_b, w2
+    (even_a, odd_a), (even_b, odd_b) = _even_and_odd(row, 0.5), _even_and_odd(row, 2.0)
+    at_a, at_b = _plus_minus(_AT_A * even_a, _AT_A * A, odd_a), _plus_minus(_AT_B * even_b, _AT_B * B, odd_b)
+    return row[0], *at_a, *at_b, row[-1]
 
 
-def filter_out(row: Row) -> Row:
+def filter_out(row: Row, side: int) -> Row:
     """The transpose of `filter_in`."""
     u0, u1, u2, u3, u4, u5 = row
+    if side == 4:
+        return data_out((u0, _AT_A * u1, _AT_A * u2, _AT_B * u3, _AT_B * u4, u5))
     even_a, even_b = _AT_A * (u1 + u2), _AT_B * (u3 + u4)
     middle = _AT_A * A * (u1 - u2) + _AT_B * B * (u3 - u4)
     return u0 + even_a + even_b, middle, u5 + 0.5 * even_a + 2.0 * even_b
