@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 import xxhash
@@ -17,8 +16,7 @@ from resnetkit.data.audit.duplicates import LookAlikes
 from resnetkit.data.audit.findings import Copy, Findings, Problem
 from resnetkit.data.audit.holdout import group_keys, hold_out
 from resnetkit.data.audit.signatures import joined
-from resnetkit.data.images.decoding import decode
-from resnetkit.data.images.preprocessing import USUAL_DETAIL, Preprocessing, is_small
+from resnetkit.data.images.preprocessing import Preprocessing, is_small
 from resnetkit.data.loading.pictures import Pictures
 from resnetkit.data.loading.store import ImageStore
 from resnetkit.data.matching import match, match_numbers
@@ -109,14 +107,14 @@ class Split:
         ours, theirs = self.dataset.store, other.dataset.store
         places = np.concatenate([self.rows, other.rows])
 
-        def source_of(row: int) -> Any:
-            return (ours if row < len(self) else theirs).images[int(places[row])]
+        def image_of(row: int) -> Image.Image:
+            return (ours if row < len(self) else theirs).comparable(int(places[row]))
 
         with progress.task("Looking for copies"):
             signatures = joined(ours.signatures()[self.rows], theirs.signatures()[other.rows])
             names = [list(map(split.dataset.label_text, split.rows)) for split in (self, other)]
             labels = np.unique(np.concatenate(names), return_inverse=True)[1]
-            look_alikes = LookAlikes(signatures, labels, source_of)
+            look_alikes = LookAlikes(signatures, labels, image_of if ours.format.channels in (1, 3) else None)
         rows = np.arange(len(signatures))
         numbers = look_alikes.copies(rows, rows < len(self), progress)
         return np.isin(numbers[: len(self)], numbers[len(self) :])
@@ -128,12 +126,12 @@ class Split:
         """Each channel's mean and deviation on a scale of 0..1, from about two million pixels."""
         preprocessing = self.dataset.preprocessing
         count = max(32, 2_000_000 // int(np.prod(preprocessing.size)))
-        pixels = self.pictures(preprocessing)[np.argsort(self.fingerprints)[:count]].reshape(-1, 3)
-        shares = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T]) / len(pixels)
-        levels = np.arange(256) / 255
-        mean = shares @ levels
-        deviation = np.sqrt((shares @ levels**2 - mean**2).clip(min=1e-4))
-        return tuple(mean.round(4).tolist()), tuple(deviation.round(4).tolist())
+        pictures = self.pictures(preprocessing)[np.argsort(self.fingerprints)[:count]]
+        planes = [pictures[..., channel] / np.float64(255) for channel in range(preprocessing.channels)]
+        mean, deviation = np.array([[plane.mean(), plane.std()] for plane in planes]).T
+        if preprocessing.deep:  # A band may vary over a tiny part of the range that all bands share.
+            return tuple(mean.tolist()), tuple(np.where(deviation < 1e-6, 0.01, deviation).tolist())
+        return tuple(mean.round(4).tolist()), tuple(deviation.clip(min=0.01).round(4).tolist())
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,7 +188,7 @@ class Dataset:
 
     def image(self, index: int) -> Image.Image:
         """A picture to look at."""
-        return decode(self.store.images[index], USUAL_DETAIL)
+        return self.store.image(index)
 
     def label_text(self, row: int) -> str:
         """A picture's class, labels or numbers, for people. Only equal targets give equal text."""

@@ -37,9 +37,13 @@ def decide_mirror(split: Split, count: int = SAMPLE) -> Mirror:
 def _local_features(sample: Split) -> tuple[torch.Tensor, torch.Tensor]:
     """Of the pictures and of their mirror images."""
     pictures = sample.pictures(sample.dataset.preprocessing)
-    grey = torch.cat([_grey(pictures[start : start + 64]) for start in range(0, len(sample), 64)])
-    filters = _filters(grey)
-    return _describe(grey, filters), _describe(grey.flip(3), filters)
+    small = torch.cat([_shrunk(pictures[start : start + 64]) for start in range(0, len(sample), 64)])
+    if sample.dataset.store.format.is_plain:
+        small = small.mean(1, keepdim=True)
+    else:  # What matters may be in one band, and faint.
+        small = (small - small.mean((0, 2, 3), keepdim=True)) / (small.std((0, 2, 3), keepdim=True) + 1e-7)
+    filters = _filters(small)
+    return _describe(small, filters), _describe(small.flip(3), filters)
 
 
 def _probe_sample(split: Split, count: int) -> Split:
@@ -114,25 +118,27 @@ def left_out_scores(gram: torch.Tensor, across: torch.Tensor, targets: torch.Ten
     ]
 
 
-def _grey(pictures: np.ndarray) -> torch.Tensor:
+def _shrunk(pictures: np.ndarray) -> torch.Tensor:
     images = torch.from_numpy(pictures).permute(0, 3, 1, 2)  # shrunk as bytes, which is much quicker
     small = functional.interpolate(images, (SIDE, SIDE), mode="bilinear", antialias=True)
-    return small.float().mean(1, keepdim=True) / 255
+    return small.float() / 255
 
 
-def _filters(grey: torch.Tensor) -> torch.Tensor:
+def _filters(small: torch.Tensor) -> torch.Tensor:
     """Patches of the pictures themselves, drawn by their contrast."""
-    patches = functional.unfold(grey[:: len(grey) // 200 + 1], PATCH, stride=3).transpose(1, 2).flatten(0, 1)
+    patches = (
+        functional.unfold(small[:: len(small) // 200 + 1], PATCH, stride=3).transpose(1, 2).flatten(0, 1)
+    )
     patches = patches - patches.mean(1, keepdim=True)
     generator = torch.Generator().manual_seed(0)
     chosen = torch.multinomial(patches.norm(dim=1) + 1e-9, FILTERS, replacement=True, generator=generator)
-    return functional.normalize(patches[chosen], dim=1).view(FILTERS, 1, PATCH, PATCH)
+    return functional.normalize(patches[chosen], dim=1).view(FILTERS, -1, PATCH, PATCH)
 
 
-def _describe(grey: torch.Tensor, filters: torch.Tensor) -> torch.Tensor:
+def _describe(small: torch.Tensor, filters: torch.Tensor) -> torch.Tensor:
     """Which filters answer best, in each quarter of a picture and anywhere in it."""
     features = []
-    for block in grey.split(50):
+    for block in small.split(50):
         answers = functional.conv2d(
             block, filters.contiguous(memory_format=torch.channels_last), stride=2
         ).abs()

@@ -12,12 +12,10 @@ import numpy as np
 
 from resnetkit.data.audit.findings import Problem
 from resnetkit.data.dataset import LEFT_OUT, Dataset
-from resnetkit.data.images.collections import Images
-from resnetkit.data.images.decoding import Unreadable, peek_size
-from resnetkit.data.images.preprocessing import PHOTO_SIDE, Preprocessing, is_small, suggest
+from resnetkit.data.images.measuring import format_notes, pixel_format, typical_size
+from resnetkit.data.images.preprocessing import Preprocessing, is_small, suggest
 from resnetkit.data.loading.store import ImageStore
 from resnetkit.data.sampling import strata_of, subsample
-from resnetkit.data.scaling import scaled
 from resnetkit.data.sources import list_source
 from resnetkit.data.sources.cells import NO_LABEL
 from resnetkit.data.sources.listing import SPLITS, TRAIN, Listing, look_alike_notes
@@ -71,12 +69,18 @@ def open_dataset(
     sample = rows[subsample(strata[rows], SAMPLE)]
     counts = np.bincount(strata[sample])
     sample = sample.repeat(counts.max() // counts[strata[sample]])  # A rare class may be the brightest.
-    typical = _typical_size(images, rows[:: len(rows) // SAMPLE + 1].tolist())
+    typical = typical_size(images, rows[:: len(rows) // SAMPLE + 1].tolist())
     on_listed(typical, targets.task, targets.reason)
-    images, notes = scaled(images, sample.tolist(), preprocessing, progress)
-    preprocessing = preprocessing or replace(suggest(typical), value_range=images.value_range)
+    is_ours = preprocessing is None
+    if preprocessing is None:
+        with progress.task("Measuring pictures"):
+            preprocessing = suggest(typical).with_format(pixel_format(images, sample.tolist()))
     preprocessing = replace(preprocessing, size=size or preprocessing.size)
-    store = ImageStore(images, strata, is_small(typical), None if look_only else preprocessing, progress)
+    store = ImageStore(images, strata, is_small(typical), preprocessing, not look_only, progress)
+    if is_ours and preprocessing.channels == 1 and store.has_colour:  # The sample had only the grey ones.
+        preprocessing = replace(suggest(typical), size=preprocessing.size).with_format(
+            store.format._replace(channels=3)
+        )
     unreadable = tuple(
         Problem(images.names[row], cause, SPLITS[split_ids[row]])
         for row, cause in sorted(store.causes.items())
@@ -97,7 +101,7 @@ def open_dataset(
         preprocessing=preprocessing,
         unreadable=unreadable,
         unlabelled=unlabelled,
-        notes=(*_target_notes(targets, unlabelled), *listing.notes, *notes),
+        notes=(*_target_notes(targets, unlabelled), *listing.notes, *format_notes(store.format) * is_ours),
     )
 
 
@@ -141,13 +145,3 @@ def _summary(listing: Listing, targets: Targets, split_ids: np.ndarray) -> str:
     classes = f"{counted(len(targets.classes), *NOUNS[targets.task])} ({some(list(targets.classes), 3)})"
     splits = ", ".join(SPLITS[split_id] for split_id in np.unique(split_ids)) or "none"
     return f"Read {listing.name} as {classes}, from {listing.understood}. Splits: {splits}."
-
-
-def _typical_size(images: Images, rows: list[int]) -> tuple[int, int]:
-    """The median height and the median width of these pictures."""
-    sizes = []
-    for row in rows:
-        with suppress(Unreadable):
-            sizes.append(peek_size(images[row]))
-    height, width = np.sort(sizes, axis=0)[len(sizes) // 2].tolist() if sizes else (PHOTO_SIDE, PHOTO_SIDE)
-    return height, width

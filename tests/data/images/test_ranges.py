@@ -94,7 +94,7 @@ def test_a_set_has_one_range_and_its_model_decodes_alike(tmp_path, dtype, black,
     dataset = open_dataset(source or as_files(tmp_path, images, labels))
     low, high = dataset.preprocessing.value_range
     pixels = pixels_of(dataset, "train")
-    assert np.abs(pixels[..., 1] - ((images - low) / (high - low)).clip(0, 1) * 255).max() <= 0.51
+    assert np.abs(pixels[..., 0] - ((images - low) / (high - low)).clip(0, 1) * 255).max() <= 1e-3
     dark, bright = (np.median(pixels[labels == label]) for label in (0, 1))
     assert dark + 30 < bright < 255
     assert np.array_equal([dataset.preprocessing.load(image) for image in images], pixels)

@@ -25,7 +25,7 @@ def decoded(monkeypatch):
     """The files that have been decoded for a survey."""
     files, decode = [], store.decode_with_size
     monkeypatch.setattr(
-        store, "decode_with_size", lambda file, size: files.append(file) or decode(file, size)
+        store, "decode_with_size", lambda file, *rest: files.append(file) or decode(file, *rest)
     )
     return files
 

@@ -11,7 +11,7 @@ LABELS = np.array([0, 2, 0, 2, 2, 0])
 
 def assert_holds_them(dataset, split="train"):
     assert [dataset.classes[label] for label in dataset.splits[split].labels] == list(map(str, LABELS))
-    np.testing.assert_array_equal(pixels_of(dataset, split)[..., 1], GREY)
+    np.testing.assert_array_equal(pixels_of(dataset, split), GREY[..., None])
 
 
 def test_npy_files_for_each_split(tmp_path):

@@ -7,13 +7,11 @@ look-alikes, and their pixels say which of them are copies.
 
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any
 
 import numpy as np
+from PIL.Image import Image
 
 from resnetkit.data.audit.signatures import area_weights
-from resnetkit.data.images.decoding import decode_with_size
-from resnetkit.data.images.preprocessing import USUAL_DETAIL
 from resnetkit.support.prefetch import prefetch
 from resnetkit.support.progress import Progress
 from resnetkit.support.threads import thread_quota
@@ -27,12 +25,15 @@ TRIES = 3  # a picture that differs from this many of its nearest look-alikes is
 
 
 class LookAlikes:
-    """`groups` has a number for each row of a survey, which it shares with the pictures that look the same.
+    """`groups` has a number for each signature, which it shares with the pictures that look the same.
 
-    `source_of` gives a row's picture as `decode` takes it.
+    `image_of` gives a row's picture in RGB. Where that would hide some bands it is None, and only pictures
+    with the very same values are copies.
     """
 
-    def __init__(self, signatures: np.ndarray, labels: np.ndarray, source_of: Callable[[int], Any]) -> None:
+    def __init__(
+        self, signatures: np.ndarray, labels: np.ndarray, image_of: Callable[[int], Image] | None
+    ) -> None:
         _, first, exact = np.unique(signatures["fingerprint"], return_index=True, return_inverse=True)
         distinct = first[signatures["size"][first, 0] > 0]
         pairs = distinct[_candidates(_codes(signatures["grey"], distinct))]
@@ -40,9 +41,9 @@ class LookAlikes:
         pairs = pairs[np.concatenate([_look_the_same(signatures, *block.T) for block in blocks])]
         chains = components(len(signatures), pairs)
         pairs = pairs[~np.isin(chains[pairs[:, 0]], _fixed_scenes(chains[distinct], labels[distinct]))]
-        self._exact, self._source_of = first[exact], source_of
+        self._exact, self._image_of = first[exact], image_of
         self.groups = components(len(first), exact[pairs])[exact]
-        self._pairs = _nearest_first(signatures["grey"], pairs)
+        self._pairs = _nearest_first(signatures["grey"], pairs if image_of else pairs[:0])
         self._verdicts: dict[tuple[int, int], bool] = {}
 
     def copies(self, rows: np.ndarray, kinds: np.ndarray, progress: Progress) -> np.ndarray:
@@ -69,9 +70,8 @@ class LookAlikes:
         from resnetkit.data.audit.comparing import are_copies  # SciPy takes a while to load
 
         def verdict(pair: tuple[int, int]) -> bool:
-            if pair not in self._verdicts:
-                images = [decode_with_size(self._source_of(row), USUAL_DETAIL)[0] for row in pair]
-                self._verdicts[pair] = are_copies(*images)
+            if self._image_of and pair not in self._verdicts:
+                self._verdicts[pair] = are_copies(*map(self._image_of, pair))
             return self._verdicts[pair]
 
         same = np.zeros(len(pairs), bool)

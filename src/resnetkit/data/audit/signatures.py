@@ -4,10 +4,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from resnetkit.data.images.bands import LUMA
 from resnetkit.data.images.collections import fingerprint
 
 COLOUR_SIDE = 4
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 BLOCK_VALUES = 200_000  # a block of pictures in float32 stays in the processor's cache
 
 
@@ -25,20 +25,33 @@ def signature_type(small: bool) -> np.dtype:
 
 
 def signatures_of(pixels: np.ndarray, row_type: np.dtype) -> np.ndarray:
-    """The rows for pictures of one size: contiguous uint8 NHWC."""
-    count, height, width, _ = pixels.shape
+    """The rows for pictures of one shape: contiguous NHWC."""
+    count, height, width, channels = pixels.shape
     rows = np.empty(count, row_type)
-    rows["fingerprint"] = np.fromiter(map(fingerprint, pixels), np.uint64, count)
-    rows["size"] = height, width
+    rows["fingerprint"], rows["size"] = fingerprints_of(pixels), (height, width)
     side = row_type["grey"].shape[0]
-    down, across, coarse = area_weights(height, side), _across(width, side), area_weights(side, COLOUR_SIDE)
-    block = max(1, BLOCK_VALUES // (height * width * 3))
+    down, coarse = area_weights(height, side), area_weights(side, COLOUR_SIDE)
+    across = _across(width, side, channels)
+    block = max(1, BLOCK_VALUES // (height * width * channels))
     for start in range(0, count, block):
-        part = pixels[start : start + block].reshape(-1, height, width * 3).astype(np.float32)
-        sketch = ((down @ part).reshape(-1, width * 3) @ across).reshape(len(part), side, -1) + 0.5
+        part = (
+            pixels[start : start + block].reshape(-1, height, width * channels).astype(np.float32, copy=False)
+        )
+        sketch = ((down @ part).reshape(-1, width * channels) @ across).reshape(len(part), side, -1) + 0.5
         rows["grey"][start : start + block] = sketch[..., :side]
         rows["colour"][start : start + block] = coarse @ sketch[..., side:]
     return rows
+
+
+def fingerprints_of(pixels: np.ndarray) -> np.ndarray:
+    """Grey bytes count as RGB, so that a picture is recognised however it is stored."""
+    is_grey = pixels.shape[3] == 1 and pixels.dtype == np.uint8
+    return np.fromiter((fingerprint(one.repeat(3, axis=2) if is_grey else one) for one in pixels), np.uint64)
+
+
+def has_colour(signatures: np.ndarray) -> bool:
+    colours = signatures["colour"].reshape(-1, 3)
+    return bool((np.ptp(colours, axis=1) > 1).any())  # One level may come from rounding.
 
 
 @lru_cache(maxsize=64)
@@ -50,23 +63,26 @@ def area_weights(length: int, cells: int) -> np.ndarray:
 
 
 @lru_cache(maxsize=64)
-def _across(width: int, side: int) -> np.ndarray:
-    """Takes a row of RGB pixels to `side` grey values and `COLOUR_SIDE` colours, in one product."""
-    grey = np.kron(area_weights(width, side), LUMA)
-    colour = np.kron(area_weights(width, COLOUR_SIDE), np.eye(3, dtype=np.float32))
+def _across(width: int, side: int, channels: int) -> np.ndarray:
+    """Takes a row of pixels to `side` grey values and `COLOUR_SIDE` colours, in one product.
+
+    Each third of the channels stands for one colour.
+    """
+    to_rgb = area_weights(channels, 3)
+    grey = np.kron(area_weights(width, side), LUMA @ to_rgb)
+    colour = np.kron(area_weights(width, COLOUR_SIDE), to_rgb)
     return np.ascontiguousarray(np.vstack([grey, colour]).T)
 
 
-def joined(*surveys: np.ndarray) -> np.ndarray:
-    """The surveys as one, with the coarsest of their sketches."""
-    row_type = min((signatures.dtype for signatures in surveys), key=lambda row_type: row_type.itemsize)
-    parts = []
-    for signatures in surveys:
-        if signatures.dtype != row_type:
-            fine, signatures = signatures, np.empty(len(signatures), row_type)
-            for name in ("fingerprint", "size", "colour"):
-                signatures[name] = fine[name]
-            weights = area_weights(fine["grey"].shape[1], row_type["grey"].shape[0])
-            signatures["grey"] = weights @ fine["grey"] @ weights.T + 0.5
-        parts.append(signatures)
-    return np.concatenate(parts)
+def joined(*collections: np.ndarray) -> np.ndarray:
+    """The signatures of several collections as one array, with the coarsest of their sketches."""
+    row_type = min((rows.dtype for rows in collections), key=lambda row_type: row_type.itemsize)
+    whole = np.empty(sum(map(len, collections)), row_type)
+    for name in ("fingerprint", "size", "colour"):
+        whole[name] = np.concatenate([rows[name] for rows in collections])
+    weights = [area_weights(rows["grey"].shape[1], row_type["grey"].shape[0]) for rows in collections]
+    sketches = zip(weights, (rows["grey"] for rows in collections), strict=True)
+    whole["grey"] = np.concatenate(
+        [grey if len(w) == len(w.T) else (w @ grey @ w.T + 0.5).astype(np.uint8) for w, grey in sketches]
+    )
+    return whole

@@ -1,8 +1,9 @@
-"""Pixel values of any depth or colour mode, as 8-bit RGB."""
+"""Pixel values of any depth and number of bands, as levels from 0 for black to 255 for white."""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -14,18 +15,39 @@ DEEP_MODES = {"I;16", "I;16L", "I;16B", "I;16N", "I", "F"}
 STRIP_PIXELS = 2**20  # that are converted at once, so that a large picture is never copied whole
 NO_DATA = (-9999, -32768)  # how maps mark a gap, besides NaN and the largest floats
 LARGEST = 1e30
+MAX_BANDS = 16
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+class PixelFormat(NamedTuple):
+    """What is kept of a picture's values. `deep` levels are float32 and unrounded, and others are bytes."""
+
+    channels: int = 3
+    deep: bool = False
+    value_range: Range | None = None
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float32 if self.deep else np.uint8)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether an 8-bit RGB image holds all of it."""
+        return not self.deep and self.channels in (1, 3)
 
 
 @dataclass(frozen=True, eq=False)
 class Bands:
     """A picture as plain numbers of any type."""
 
-    values: np.ndarray  # HWC. One band is grey, and of more the first three are red, green and blue
+    values: np.ndarray  # HWC
     alpha: np.ndarray | None = None
     premultiplied: bool = False
     inverted: bool = False  # the lowest value is white
     bits: int | None = None  # if the file states fewer than its type of number has
     no_data: float | None = None
+    # A PNG's alpha is alpha. Programs label any fourth band of a TIFF so, and an array has no label for it.
+    alpha_is: Literal["sure", "labelled", "a guess"] = "sure"
 
     @classmethod
     def of(cls, pixels: np.ndarray) -> Bands:
@@ -33,28 +55,51 @@ class Bands:
         pixels = np.atleast_3d(pixels)
         return cls(pixels[..., :-1], pixels[..., -1]) if pixels.shape[2] in (2, 4) else cls(pixels)
 
+    @property
+    def alpha_is_a_band(self) -> bool:
+        """Whether what passes for alpha is a measurement. Alpha is opaque or clear in nearly all pixels."""
+        if self.alpha is None or self.alpha_is == "sure":
+            return False
+        is_opaque = self.alpha == self._opaque
+        if self.alpha_is == "labelled" and is_opaque.any():
+            return bool((is_opaque | (self.alpha == 0)).mean() < 0.9)
+        return not is_opaque.all()
+
+    def with_count(self, count: int) -> Bands:
+        """With alpha as the last band, if that makes `count` of them."""
+        if self.alpha is None or self.values.shape[2] + 1 != count:
+            return self
+        return replace(self, values=np.dstack([self.values, self.alpha]), alpha=None)
+
+    @cached_property
+    def _opaque(self) -> float:
+        most = 0 if self.alpha is None else float(np.nanmax(self.alpha))
+        return next((step for step in STEPS[int(self.values.dtype == np.uint8) :] if most <= step), most)
+
     @cached_property
     def sample(self) -> np.ndarray:
         """Enough of the values to judge their range by: float32, and NaN where there is no data."""
         step = math.ceil(math.sqrt(math.prod(self.values.shape[:2]) / STRIP_PIXELS))
-        return self._numbers(self.values[::step, ::step, :3])
+        return self._numbers(self.values[::step, ::step])
 
-    def eight_bits(self, stored: Range | None) -> np.ndarray:
-        """HW for grey or HWC for RGB, with transparency over white. `stored` is the range of a model."""
-        black, white = self._range(stored)
-        height, width, count = self.values.shape
-        pixels = np.zeros((height, width, 1 if count == 1 else 3), np.uint8)
-        most = 0 if self.alpha is None else float(np.nanmax(self.alpha))
-        steps = STEPS[1:] if self.values.dtype == np.uint8 else STEPS
-        opaque = next((step for step in steps if most <= step), most)
-        for rows in strips(height, width):
-            levels = _levels(self._numbers(self.values[rows, :, :3]), (black, white))
+    def levels(self, stored: Range | None, deep: bool = False) -> np.ndarray:
+        """HWC, with transparency over white: bytes, or float32 if `deep`. `stored` is a model's range."""
+        ends, pixels = self._range(stored), np.empty(self.values.shape, np.float32 if deep else np.uint8)
+        for rows in strips(*self.values.shape[:2]):
+            levels = _levels(self._numbers(self.values[rows]), ends)
             levels = 255 - levels if self.inverted else levels
             if self.alpha is not None:
-                cover = np.nan_to_num(self.alpha[rows, :, None] / np.float32(opaque))
-                levels = (levels if self.premultiplied else levels * cover) + 255 * (1 - cover)
-            pixels[rows, :, :count] = levels.round().clip(0, 255)
-        return pixels[..., 0] if count == 1 else pixels
+                cover = np.nan_to_num(self.alpha[rows, :, None] / np.float32(self._opaque))
+                levels = ((levels if self.premultiplied else levels * cover) + 255 * (1 - cover)).clip(0, 255)
+            pixels[rows] = levels if deep else levels.round()
+        return pixels
+
+    def shown(self, stored: Range | None) -> Image.Image:
+        """To look at: one band is grey, and of more the first three are red, green and blue."""
+        pixels = replace(self, values=self.values[..., :3]).levels(stored)
+        if pixels.shape[2] == 2:
+            pixels = np.dstack([pixels, np.zeros_like(pixels[..., 0])])
+        return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
     def _range(self, stored: Range | None) -> Range:
         if self.values.dtype == np.uint8:
@@ -97,11 +142,17 @@ def as_stack(images: np.ndarray) -> np.ndarray:
         raise UserError(f"Expected a picture's pixels, not {images.dtype} of shape {images.shape[1:]}.")
     if images.ndim == 3:
         return images[..., None]
-    if images.shape[3] in (1, 3, 4):
-        return images
-    if images.shape[1] not in (1, 3, 4):
-        raise UserError(f"A picture has 1, 3 or 4 channels, but this one has shape {images.shape[1:]}.")
-    return images.transpose(0, 2, 3, 1)
+
+    def doubt(axis: int) -> tuple[bool, ...]:
+        count, (height, width) = images.shape[axis], np.delete(images.shape, [0, axis])
+        return count > MAX_BANDS, count not in (1, 3, 4), height != width, count > min(height, width)
+
+    axis = min((3, 1), key=doubt)
+    if images.shape[axis] > MAX_BANDS:
+        raise UserError(
+            f"A picture has 1 to {MAX_BANDS} channels, but this one has shape {images.shape[1:]}."
+        )
+    return np.moveaxis(images, axis, 3)
 
 
 def require_pixels(values: np.ndarray, stored: Range | None = None) -> None:
@@ -111,7 +162,7 @@ def require_pixels(values: np.ndarray, stored: Range | None = None) -> None:
     low, high = values.min(initial=0), values.max(initial=0)
     if not np.isfinite([low, high]).all():
         raise UserError("Some pixels are NaN or infinite. Give them a value, as numpy.nan_to_num does.")
-    is_signed = stored is not None and stored[0] < 0
+    is_signed = values.shape[-1] not in (1, 3) or (stored is not None and stored[0] < 0)
     if not is_signed and -255 <= low < -OVERSHOOT * max(high, 1) and high <= 255:
         raise UserError("Pixels must lie in 0..1 or 0..255. These look normalised: leave that step out.")
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import os
 import sys
 from abc import ABC, abstractmethod
@@ -11,8 +12,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from resnetkit.data.images.decoding import Ranged
-from resnetkit.data.images.ranges import Range
+from resnetkit.data.images.bands import Bands, PixelFormat, strips
+from resnetkit.data.images.ranges import Range, usual_ranges
 
 if sys.platform == "win32":
     from resnetkit.support import windows
@@ -49,7 +50,6 @@ class Images(ABC):
     """`names` are for people: a file's path, or a place such as `test[12]`."""
 
     names: Sequence[str]
-    value_range: Range | None = None  # black and white, for those of more than 8 bits
 
     def __len__(self) -> int:
         return len(self.names)
@@ -69,9 +69,9 @@ class Images(ABC):
     def subset(self, rows: np.ndarray) -> Images:
         return SomeImages(self, rows.tolist())
 
-    def in_range(self, value_range: Range | None) -> Images:
-        """These pictures, to be decoded with that range. None leaves them to the fixed rule."""
-        return self if value_range is None else RangedImages(self, value_range)
+    def levels(self, wanted: PixelFormat) -> np.ndarray | None:
+        """All the pictures in this format, NHWC, if they can be had at once with no decoding."""
+        return None
 
 
 class SomeImages(Images):
@@ -83,22 +83,6 @@ class SomeImages(Images):
 
     def stamps(self) -> np.ndarray:
         return self.images.stamps()[self.rows]
-
-
-class RangedImages(Images):
-    value_range: Range
-
-    def __init__(self, images: Images, value_range: Range) -> None:
-        self.images, self.names, self.value_range = images, images.names, value_range
-
-    def __getitem__(self, index: int) -> Ranged:
-        return Ranged(self.images[index], self.value_range)
-
-    def stamps(self) -> np.ndarray:
-        return self.images.stamps() ^ np.uint64(hashed(*map(float, self.value_range)))
-
-    def read_together(self, indices: range, length: int) -> dict[int, bytes]:
-        return self.images.read_together(indices, length)
 
 
 class FileImages(Images):
@@ -132,21 +116,72 @@ class FileImages(Images):
 
 
 class ArrayImages(Images):
-    """Pictures of one size in memory: uint8 NHWC, RGB."""
+    """Arrays of pictures of one shape: NHWC, of any type of number."""
 
-    def __init__(self, pixels: np.ndarray, names: Sequence[str], value_range: Range | None = None) -> None:
-        self.pixels, self.names, self.value_range = pixels, names, value_range
-
-    def in_range(self, value_range: Range | None) -> Images:
-        return self
+    def __init__(self, stacks: list[np.ndarray], names: Sequence[str]) -> None:
+        self.stacks, self.names = stacks, names
+        self.starts = np.cumsum([0, *map(len, stacks)])
 
     def __getitem__(self, index: int) -> np.ndarray:
-        return self.pixels[index]
+        part = int(np.searchsorted(self.starts, index, side="right")) - 1
+        return self.stacks[part][index - self.starts[part]]
+
+    def subset(self, rows: np.ndarray) -> Images:
+        parts = np.split(np.isin(np.arange(len(self)), rows), self.starts[1:-1])
+        stacks = [stack[part] for stack, part in zip(self.stacks, parts, strict=True)]
+        return ArrayImages(stacks, [self.names[row] for row in rows.tolist()])
 
     def stamps(self) -> np.ndarray:
-        return np.fromiter(map(fingerprint, self.pixels), np.uint64, len(self))
+        return np.fromiter((array_stamp(picture) for stack in self.stacks for picture in stack), np.uint64)
+
+    def levels(self, wanted: PixelFormat) -> np.ndarray | None:
+        import psutil
+
+        _, height, width, channels = self.stacks[0].shape
+        shape = (len(self), height, width, wanted.channels)
+        is_large = math.prod(shape) * wanted.dtype.itemsize > psutil.virtual_memory().total / 4
+        ranges = [wanted.value_range or _narrowest_range(stack) for stack in self.stacks]
+        if (
+            is_large
+            or None in ranges
+            or (channels != wanted.channels and (channels, wanted.channels) != (1, 3))
+        ):
+            return None
+        pixels = np.empty(shape, wanted.dtype)
+        for stack, ends, part in zip(self.stacks, ranges, np.split(pixels, self.starts[1:-1]), strict=True):
+            if stack.dtype != np.uint8:
+                for some in strips(
+                    len(stack), height * width
+                ):  # With one range, many can be one tall picture.
+                    tall = Bands(stack[some].reshape(-1, width, channels)).levels(ends, wanted.deep)
+                    part[some] = tall.reshape(-1, height, width, channels)
+            elif stack.flags.c_contiguous and channels == wanted.channels:
+                part[:] = stack
+            else:
+                for channel in range(wanted.channels):  # For planar data this is several times quicker.
+                    part[..., channel] = stack[..., channel % channels]
+        if (
+            all(stack.dtype == pixels.dtype == np.uint8 for stack in self.stacks)
+            and channels == wanted.channels
+        ):
+            self.stacks = np.split(pixels, self.starts[1:-1])  # They are the same, so one copy is enough.
+        return pixels
+
+
+def _narrowest_range(stack: np.ndarray) -> Range | None:
+    """The range that the fixed rule gives each of these pictures, if it is sure to give all the same."""
+    black, white = ends = usual_ranges(stack.dtype)[0]
+    return (
+        ends
+        if stack.dtype == np.uint8 or black <= stack.min(initial=0) <= stack.max(initial=0) <= white
+        else None
+    )
+
+
+def array_stamp(values: np.ndarray) -> int:
+    return xxhash.xxh3_64_intdigest(values.tobytes(), seed=hashed(values.shape, values.dtype.str))
 
 
 def fingerprint(pixels: np.ndarray) -> int:
-    """Equal for equal pixels (contiguous uint8 HWC), whatever file or format they came from."""
+    """Equal for equal pixels (contiguous HWC), whatever file or format they came from."""
     return xxhash.xxh3_64_intdigest(pixels.data, seed=pixels.shape[1])

@@ -1,27 +1,37 @@
-"""The one image decoder: a file, bytes, a Pillow image or an array becomes an upright RGB picture."""
+"""The one image decoder: a file, bytes, a Pillow image or an array becomes upright pixels."""
 
 import io
 import math
 import os
 import re
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from resnetkit.data.images import scientific
-from resnetkit.data.images.bands import DEEP_MODES, Bands, as_stack, require_pixels, strips, to_rgb
-from resnetkit.data.images.profiles import PROFILE, in_srgb
+from resnetkit.data.images.bands import (
+    DEEP_MODES,
+    LUMA,
+    Bands,
+    PixelFormat,
+    as_stack,
+    require_pixels,
+    strips,
+    to_rgb,
+)
+from resnetkit.data.images.pillow_limits import MAX_PIXELS, raised_limits
+from resnetkit.data.images.profiles import PROFILE, changes_colours, in_srgb
 from resnetkit.data.images.ranges import Range
 from resnetkit.data.images.scientific import TIFF_SIGNATURE, Raster, Unsupported
 from resnetkit.support.errors import UserError, import_extra
+from resnetkit.support.text import counted
 
-MAX_PIXELS = 250_000_000
 MAX_LENGTH = 100_000  # of a side: resizing takes memory for each column, however few rows there are
 MAX_BYTES = 1_000_000_000  # of the values, which is what Pillow takes for MAX_PIXELS
 HUGE_PIXELS = 50_000_000  # larger pictures are decoded one at a time, however many threads there are
@@ -52,14 +62,6 @@ UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
-# Pillow's own limits would refuse a 200-megapixel phone photo, and a PNG with a long history of edits.
-# It has no setting for a single call.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")  # damaged tags
-
 _SIDEWAYS = {UPRIGHT[orientation] for orientation in (5, 6, 7, 8)}
 _TOO_LARGE = f"it is past the limit of {MAX_PIXELS // 10**6} megapixels"
 _FILES = (str, bytes, os.PathLike, bytearray, memoryview)
@@ -77,20 +79,14 @@ class Unreadable(UserError):
         self.cause = cause
 
 
-class Ranged(NamedTuple):
-    """A source for `decode`, with the range of the data set that it is of."""
-
-    source: Any
-    value_range: Range
-
-
 def decode(source: Any, at_least: int | None = None, value_range: Range | None = None) -> Image.Image:
     """The picture that a viewer shows; of several frames, the first.
 
     With `at_least`, a large picture is reduced by a whole factor that leaves both sides that long.
     `value_range` is black and white for a picture of more than 8 bits, in place of the fixed rule.
     """
-    return in_srgb(decode_with_size(source, at_least, value_range)[0])
+    with _opened(source) as opened, _room_for(opened):
+        return in_srgb(_shown(opened, source, at_least, value_range, any_bands=True)[0])
 
 
 def decode_with_size(
@@ -98,24 +94,64 @@ def decode_with_size(
 ) -> tuple[Image.Image, tuple[int, int]]:
     """`decode` short of `in_srgb`, and the upright height and width before any reduction.
 
-    Pictures are recognised by these pixels, which no version of a colour library changes.
+    Pictures are recognised by these pixels, which no version of a colour library changes. One whose bands
+    are no colours is refused.
     """
-    if isinstance(source, Ranged):
-        source, value_range = source
     with _opened(source) as opened, _room_for(opened):
-        if isinstance(opened, Raster):
-            bands = _bands(opened, source, value_range, check=_is_array(source))
-            image = Image.fromarray(bands.eight_bits(value_range))
-            size, profile = image.size, opened.profile
+        return _shown(opened, source, at_least, value_range)
+
+
+def decode_levels(source: Any, wanted: PixelFormat) -> np.ndarray:
+    """The upright picture at its full size, with all its bands and all its depth: HWC."""
+    with _opened(source) as opened, _room_for(opened):
+        if wanted.channels in (1, 3) and _is_photo(opened):
+            levels = np.asarray(in_srgb(_shown(opened, source, None, wanted.value_range)[0]), wanted.dtype)
         else:
-            image, size = _loaded(opened, source, at_least)
-            profile = image.info.get(PROFILE)
-        turn = _turn(opened)
-        picture = _reduced_rgb(image, max(min(image.size) // at_least, 1) if at_least else 1)
-        if turn is not None:
-            picture = picture.transpose(turn)
-        if profile:
-            picture.info[PROFILE] = profile
+            bands = _bands(opened, source, wanted.value_range, _is_array(source)).with_count(wanted.channels)
+            levels = bands.levels(wanted.value_range, wanted.deep)
+            if (turn := _turn(opened)) is not None:
+                planes = map(Image.fromarray, np.moveaxis(levels, 2, 0))
+                levels = np.dstack([np.asarray(plane.transpose(turn)) for plane in planes])
+    match levels.shape[2], wanted.channels:
+        case 1, 3:
+            return levels.repeat(3, axis=2)
+        case 3, 1:
+            return (levels @ LUMA)[..., None].clip(0, 255).astype(levels.dtype)
+        case found, channels if found != channels:
+            raise Unreadable(f"it has {counted(found, 'band')}, and {channels} are expected", source)
+    return levels
+
+
+def _is_photo(opened: Image.Image | Raster) -> bool:
+    """Whether 8-bit sRGB is all there is to it. Colour profiles are applied at 8 bits."""
+    return not isinstance(opened, Raster) or changes_colours(opened.profile)
+
+
+def _shown(
+    opened: Image.Image | Raster,
+    source: Any,
+    at_least: int | None,
+    value_range: Range | None,
+    any_bands: bool = False,
+) -> tuple[Image.Image, tuple[int, int]]:
+    if isinstance(opened, Raster):
+        bands = _bands(opened, source, value_range, check=_is_array(source))
+        # The fourth of four is taken for alpha or near infrared, as viewers take it.
+        if (count := bands.values.shape[2]) not in (1, 3, 4) and not any_bands:
+            raise Unreadable(f"it has {count} bands, and a grey or colour picture is expected", source)
+        if any_bands and bands.alpha_is_a_band:
+            bands = bands.with_count(count + 1)
+        image = bands.shown(value_range)
+        size, profile = image.size, opened.profile
+    else:
+        image, size = _loaded(opened, source, at_least)
+        profile = image.info.get(PROFILE)
+    turn = _turn(opened)
+    picture = _reduced_rgb(image, max(min(image.size) // at_least, 1) if at_least else 1)
+    if turn is not None:
+        picture = picture.transpose(turn)
+    if profile:
+        picture.info[PROFILE] = profile
     return picture, size if _is_sideways(turn) else size[::-1]
 
 
@@ -126,15 +162,15 @@ def peek_size(source: Any) -> tuple[int, int]:
         return opened.size if not is_upright and _is_sideways(_turn(opened)) else opened.size[::-1]
 
 
-def plain_numbers(source: Any, check: bool = False) -> Bands | None:
-    """The values of a picture that is not one of Pillow's 8-bit kinds. Of those only the header is read.
+def peek_bands(source: Any, check: bool = False) -> Bands | int:
+    """A picture's values. For an 8-bit photo only the header is read, to give 1 for grey or 3 for colour.
 
     With `check`, an array that `decode` would refuse is refused.
     """
     with _opened(source) as opened, _room_for(opened):
-        return (
-            _bands(opened, source, None, check and _is_array(source)) if isinstance(opened, Raster) else None
-        )
+        if _is_photo(opened):
+            return 1 if getattr(opened, "mode", "") in ("1", "L", "LA") else 3
+        return _bands(opened, source, None, check and _is_array(source))
 
 
 @contextmanager
@@ -142,7 +178,7 @@ def _opened(source: Any) -> Iterator[Image.Image | Raster]:
     """`source`, which may not be loaded yet. Whatever fails inside becomes `Unreadable`."""
     try:
         is_file = isinstance(source, _FILES)
-        with _stream(source) if is_file else nullcontext() as stream:
+        with raised_limits, _stream(source) if is_file else nullcontext() as stream:
             opened = _identify(stream, source) if stream else _from_object(source)
             if isinstance(opened, Image.Image) and opened.mode in DEEP_MODES:
                 opened = _as_raster(opened)
@@ -175,6 +211,10 @@ def _identify(stream: IO[bytes], source: object) -> Image.Image | Raster:
     except UnidentifiedImageError, ValueError:
         stream.seek(0)
         start = stream.read(132)
+    except OSError as error:
+        raise Unreadable(
+            f"its header is cut off, or of a kind that is not supported ({error})", source
+        ) from error
     else:
         return scientific.in_place_of(image, stream) or image
     if HEIF_SIGNATURE.match(start):
@@ -204,9 +244,10 @@ def _from_object(source: Any) -> Image.Image | Raster:
     if not hasattr(source, "__array__"):
         raise Unreadable(f"expected a path, bytes, a Pillow image or an array, not {type(source).__name__}")
     pixels = as_stack(np.asarray(source)[None])[0]
-    if pixels.dtype == np.uint8:
+    if pixels.dtype == np.uint8 and pixels.shape[2] in (1, 3):
         return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    return Raster((pixels.shape[1], pixels.shape[0]), pixels.nbytes, lambda: Bands.of(pixels))
+    bands = replace(Bands.of(pixels), alpha_is="a guess") if pixels.shape[2] == 4 else Bands(pixels)
+    return Raster((pixels.shape[1], pixels.shape[0]), pixels.nbytes, lambda: bands)
 
 
 def _as_raster(image: Image.Image) -> Raster:
@@ -220,10 +261,12 @@ def _is_array(source: object) -> bool:
     return hasattr(source, "__array__")
 
 
-def _bands(raster: Raster, source: object, value_range: Range | None, check: bool) -> Bands:
-    bands = raster.read()
+def _bands(opened: Image.Image | Raster, source: object, value_range: Range | None, check: bool) -> Bands:
+    if isinstance(opened, Image.Image):
+        return Bands.of(np.asarray(opened if opened.mode in ("L", "LA", "RGBA") else to_rgb(opened)))
+    bands = opened.read()
     if check:
-        require_pixels(bands.values, value_range)
+        require_pixels(bands.with_count(4).values, value_range)
     if np.isnan(bands.sample).all():
         raise Unreadable("all its pixels are NaN or infinite, or marked as without data", source)
     return bands
@@ -275,18 +318,15 @@ def _reduced_rgb(image: Image.Image, factor: int) -> Image.Image:
 def _cause(error: Exception, source: object) -> str:
     if isinstance(error, Unsupported):
         return str(error)
-    if isinstance(source, Image.Image) and not isinstance(error, OSError) and _is_closed(source, error):
+    if isinstance(source, Image.Image) and not isinstance(
+        error, OSError
+    ):  # Pillow has no public test for it.
         return "it is a Pillow image that was closed before it was read"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
-    if isinstance(error, NotImplementedError) or re.search("unsupported|not supported", str(error).lower()):
+    if isinstance(error, NotImplementedError):
         return f"it is of a kind that is not supported ({error})"
-    return "it is cut off" if "truncated" in str(error).lower() else "it is cut off or damaged"
-
-
-def _is_closed(image: Image.Image, error: Exception) -> bool:
-    """After `close`, or after the `with` block of its own or of its file. Pillow has no public test."""
-    return "closed" in str(error) or (isinstance(image, ImageFile.ImageFile) and image.fp is None)
+    return "it is cut off or damaged"
 
 
 def _turn(opened: Image.Image | Raster) -> Image.Transpose | None:

@@ -1,14 +1,17 @@
 """The one definition of how a picture becomes a network's input. It is stored in the model file."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from PIL import Image
 
-from resnetkit.data.images.decoding import decode
+from resnetkit.data.images.bands import MAX_BANDS, PixelFormat
+from resnetkit.data.images.decoding import decode, decode_levels, decode_with_size
+from resnetkit.data.images.profiles import in_srgb
 from resnetkit.data.images.ranges import ORDINARY, Range
 from resnetkit.support.errors import UserError, unknown
 
@@ -33,6 +36,7 @@ class Preprocessing:
     `stretch` keeps the whole picture. `crop` scales it to cover `size / crop_fraction` and keeps the centre,
     as ImageNet models expect. `mean_image`, flat in HWC order, takes the place of `mean` if it is given.
     `value_range` is black and white in pictures of more than 8 bits, which otherwise get a fixed rule.
+    There is a channel for each `mean`. Levels run from 0 to 255, as bytes, or if `deep` as unrounded float32.
     """
 
     size: tuple[int, int]
@@ -44,6 +48,7 @@ class Preprocessing:
     crop_rounding: Literal["nearest", "down"] = "nearest"  # of an odd margin: torchvision, Transformers
     mean_image: tuple[float, ...] | None = field(default=None, repr=False)
     value_range: Range | None = None
+    deep: bool = False
 
     def __post_init__(self) -> None:
         for name in ("size", "mean", "std", "mean_image", "value_range"):  # JSON gives lists
@@ -53,9 +58,9 @@ class Preprocessing:
             raise UserError(
                 f"The picture size is a height and a width from 1 to {MAX_SIDE}, not {self.size}."
             )
-        if len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0:
-            raise UserError("mean and std are three numbers each, and std is above zero.")
-        if self.mean_image is not None and len(self.mean_image) != 3 * math.prod(self.size):
+        if not 1 <= len(self.mean) == len(self.std) <= MAX_BANDS or min(self.std) <= 0:
+            raise UserError("mean and std have one number for each channel, and std is above zero.")
+        if self.mean_image is not None and len(self.mean_image) != math.prod(self.shape):
             raise UserError("mean_image does not fit the picture size.")
         if self.value_range and not -math.inf < self.value_range[0] < self.value_range[-1] < math.inf:
             raise UserError(
@@ -69,6 +74,26 @@ class Preprocessing:
             raise unknown("interpolation", self.interpolation, FILTERS)
 
     @property
+    def channels(self) -> int:
+        return len(self.mean)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Of the result of `load`."""
+        return *self.size, self.channels
+
+    @property
+    def pixel_format(self) -> PixelFormat:
+        return PixelFormat(self.channels, self.deep, self.value_range)
+
+    def with_format(self, wanted: PixelFormat) -> Preprocessing:
+        """For other channels, each gets the average of the present `mean` and `std`."""
+        if wanted.channels != self.channels:
+            mean, std = ((round(fmean(values), 4),) * wanted.channels for values in (self.mean, self.std))
+            return replace(self, mean=mean, std=std, mean_image=None).with_format(wanted)
+        return replace(self, deep=wanted.deep, value_range=wanted.value_range)
+
+    @property
     def geometry(self) -> tuple[object, ...]:
         """All that the result of `load` depends on."""
         return (
@@ -77,7 +102,7 @@ class Preprocessing:
             self.crop_fraction,
             self.crop_rounding,
             self.interpolation,
-            self.value_range,
+            *self.pixel_format,
         )
 
     @property
@@ -92,7 +117,7 @@ class Preprocessing:
     @property
     def own_range(self) -> Range | None:
         """`value_range`, unless that is only another way to write ordinary photos."""
-        return None if self.value_range in ORDINARY else self.value_range
+        return None if self.value_range in ORDINARY and not self.deep else self.value_range
 
     @property
     def cover(self) -> tuple[int, int]:
@@ -100,15 +125,30 @@ class Preprocessing:
         return int(self.size[0] / self.crop_fraction), int(self.size[1] / self.crop_fraction)
 
     def load(self, source: Any) -> np.ndarray:
-        """Decode and resize anything that `decode` takes: uint8 HWC."""
-        return self.resize(self.decode(source))
+        """Decode and resize anything that `decode` takes: HWC."""
+        if self.pixel_format.is_plain:
+            return self.resize(in_srgb(decode_with_size(source, self.detail, self.value_range)[0]))
+        return self.resize(decode_levels(source, self.pixel_format))
 
     def decode(self, source: Any) -> Image.Image:
-        """The picture in this range, and with the detail that `resize` needs."""
+        """The picture to look at, in this range: 8-bit RGB."""
         return decode(source, self.detail, self.value_range)
 
-    def resize(self, image: Image.Image) -> np.ndarray:
-        """An RGB image at the network's size: uint8 HWC."""
+    def resize(self, picture: Image.Image | np.ndarray) -> np.ndarray:
+        """An RGB image, or levels in HWC with this format, at the network's size: HWC."""
+        if isinstance(picture, Image.Image):
+            return np.atleast_3d(self._resized(picture.convert("L") if self.channels == 1 else picture))
+        if self.keeps(picture.shape):
+            return picture
+        return np.dstack([self._resized(Image.fromarray(band)) for band in np.moveaxis(picture, 2, 0)]).clip(
+            0, 255
+        )
+
+    def keeps(self, shape: tuple[int, ...]) -> bool:
+        """Whether `resize` leaves levels of this shape as they are."""
+        return shape == self.shape and (self.fit == "stretch" or self.crop_fraction == 1)
+
+    def _resized(self, image: Image.Image) -> np.ndarray:
         size, resample = self.size[::-1], FILTERS[self.interpolation]
         if self.fit == "stretch":
             return np.array(image.resize(size, resample))
@@ -138,7 +178,7 @@ class Preprocessing:
         return columns, rows, whole((columns - self.size[1]) / 2), whole((rows - self.size[0]) / 2)
 
     def normalise(self, pictures: np.ndarray | torch.Tensor) -> torch.Tensor:
-        """uint8 NHWC to float32 NCHW, laid out channels-last."""
+        """Levels in NHWC to float32 NCHW, laid out channels-last."""
         import torch
 
         from resnetkit.data.loading.transfer import send
@@ -150,9 +190,9 @@ class Preprocessing:
 
     @cached_property
     def _affine(self) -> tuple[np.ndarray, np.ndarray]:
-        """Scale and shift for a whole row of pixels: broadcasting over 3 channels would not vectorise."""
+        """Scale and shift for a whole row of pixels: broadcasting over a few channels would not vectorise."""
         std = np.tile(self.std, (self.size[1], 1))
-        mean = self.mean if self.mean_image is None else np.reshape(self.mean_image, (*self.size, 3))
+        mean = self.mean if self.mean_image is None else np.reshape(self.mean_image, self.shape)
         return (1 / (255 * std)).astype(np.float32), (-(mean / std)).astype(np.float32)
 
 

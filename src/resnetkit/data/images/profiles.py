@@ -25,6 +25,11 @@ def in_srgb(image: Image.Image) -> Image.Image:
     return converted
 
 
+def changes_colours(profile: bytes | None) -> bool:
+    """Whether it is the profile of an RGB space other than sRGB."""
+    return bool(profile and _transform(profile, "RGB"))
+
+
 @lru_cache(maxsize=32)  # a set comes from a few cameras
 def _transform(profile: bytes, mode: str) -> ImageCmsTransform | None:
     """None also where it would change nothing, so that sRGB photos cost no time."""

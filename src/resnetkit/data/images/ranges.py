@@ -63,10 +63,11 @@ def range_for(values: np.ndarray, dtype: np.dtype, stored: Range) -> Range:
     return fixed_range(values, dtype) if high > far and core(values)[1] > far else stored
 
 
-def common_range(extents: Sequence[Range], whole: bool) -> Range | None:
+def common_range(extents: Sequence[Range], whole: bool, exact: bool = False) -> Range | None:
     """One range for pictures with these extents, whose values may be `whole` numbers.
 
     Its ends are round, so that it leaves room for a brighter picture and seldom moves when some are added.
+    Unless it is to be `exact`, it may clip a little noise. Among many bands, one may lie wholly within that.
     """
     lows, highs = np.sort(extents, axis=0).T
     odd = len(extents) // 20  # such as a frame that is all glare
@@ -75,11 +76,11 @@ def common_range(extents: Sequence[Range], whole: bool) -> Range | None:
         return None
     has_fractions = not whole and any(_are_fractions(*ends) and ends[1] > 0 for ends in extents)
     for black, white in (FRACTIONS,) if has_fractions else ORDINARY:
-        slack = 0 if whole else OVERSHOOT * white
+        slack = 0 if whole or exact else OVERSHOOT * white
         if black - slack <= low and high <= white + slack and high - low >= white / 4:
             return black, white
     step = 2.0 ** math.ceil(math.log2((high + whole - low) / 2))
-    black = 0.0 if -step / 16 < low < 0 else math.floor(low / step) * step  # noise around zero is black
+    black = 0.0 if -step / 16 < low < 0 and not exact else math.floor(low / step) * step
     return black, math.ceil((high + whole) / step) * step - whole
 
 

@@ -1,6 +1,5 @@
 """Files whose numbers Pillow would cut to 8 bits or cannot read: tifffile and imagecodecs read those."""
 
-import logging
 import math
 import re
 import struct
@@ -26,9 +25,6 @@ _HAS_CHANNELS = re.compile(r'^channels=|SizeC="|"axes": "\w*C', re.MULTILINE)  #
 _JPEG_SEGMENT = struct.Struct(">xBH")
 _JPEG_FRAME = struct.Struct(">BHHB")
 _JPEG_FRAMES = (0xC0, 0xC1, 0xC2, 0xC3)
-
-for _library in ("tifffile", "imagecodecs", "PIL.TiffImagePlugin"):  # they remark on odd tags
-    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
 class Unsupported(Exception):
@@ -113,7 +109,7 @@ def _is_scientific(tags: dict) -> bool:
     return (
         bits > 8
         or max(tags.get(Tag.SampleFormat, (1,))) > 1
-        or 0 in tags.get(Tag.ExtraSamples, ())
+        or Tag.ExtraSamples in tags
         or tags.get(Tag.Compression, 1) not in _PILLOW_COMPRESSIONS
         or bool(_HAS_CHANNELS.search(str(tags.get(Tag.ImageDescription, ""))))
     )
@@ -147,7 +143,7 @@ def _channel_pages(file: TiffFile) -> list[int]:
     """A microscope stores each channel as a page. These are those of the first plane and moment."""
     page = file.pages.first
     if page.samplesperpixel == 1 and _second_page(file) > file.filehandle.size:
-        raise EOFError("truncated")  # it may have been a channel
+        raise EOFError  # it may have been a channel
     if page.samplesperpixel > 1 or not _HAS_CHANNELS.search(page.description):
         return [0]
     series = file.series[0]
@@ -169,7 +165,7 @@ def _second_page(file: TiffFile) -> int:
 
 def _tiff_bands(file: TiffFile, page: TiffPage, channels: list[int]) -> Bands:
     if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > file.filehandle.size:
-        raise EOFError("truncated")
+        raise EOFError
     if len(channels) > 1:
         values = np.moveaxis(file.asarray(channels, series=0, maxworkers=1), 0, -1)
     else:  # separate bands, depth, height, width, interleaved bands
@@ -181,6 +177,7 @@ def _tiff_bands(file: TiffFile, page: TiffPage, channels: list[int]) -> Bands:
     return replace(
         bands.with_bits(int(np.max(page.bitspersample))),
         premultiplied=has_alpha and page.extrasamples[-1] == _PREMULTIPLIED,
+        alpha_is="labelled" if _ALPHA in page.extrasamples else "sure",
         inverted=states_polarity and page.photometric == _WHITE_IS_ZERO,
         no_data=page.nodata if "GDAL_NODATA" in page.tags else None,
     )

@@ -18,14 +18,14 @@ JPEG_FRAME, JPEG_SCAN = 0xFFC0, 0xFFDA
 
 
 def tiny_pixels(source: object) -> np.ndarray | None:
-    """Contiguous uint8 HWC in RGB, or None if `source` is not the bytes of such a file."""
+    """Contiguous uint8 HWC in grey or RGB, or None if `source` is not the bytes of such a file."""
     if not isinstance(source, bytes) or len(source) > MAX_BYTES:
         return None
     try:
         pixels = _png(source) if source.startswith(PNG_START) else _jpeg(source)
     except struct.error, RuntimeError, ValueError, OSError:
         return None
-    return pixels if pixels is None or pixels.ndim == 3 else pixels[..., None].repeat(3, axis=2)
+    return pixels if pixels is None or pixels.ndim == 3 else pixels[..., None]
 
 
 def _png(content: bytes) -> np.ndarray | None:

@@ -38,7 +38,7 @@ class Augmentation:
     def apply(
         self, pictures: torch.Tensor, preprocessing: Preprocessing, mirrored: np.ndarray, draws: np.ndarray
     ) -> torch.Tensor:
-        """uint8 NHWC to the network's input. `draws` is (N, DRAWS), and `mirrored` says which to flip."""
+        """Levels in NHWC to the network's input. `draws` is (N, DRAWS), and `mirrored` says which to flip."""
         shifts = (draws[:, :2] * (2 * self.translate + 1)).astype(int) - self.translate
         if self.translate or mirrored.any():
             pictures = _move(pictures, shifts, mirrored)
@@ -68,15 +68,15 @@ def _reflected(shifts: torch.Tensor, length: int) -> torch.Tensor:
 
 
 def _move(pictures: torch.Tensor, shifts: np.ndarray, mirrored: np.ndarray) -> torch.Tensor:
-    """Shift, reflect at the border and flip in two gathers of bytes, with no padded copy."""
-    count, height, width, _ = pictures.shape
+    """Shift, reflect at the border and flip in two gathers, with no padded copy."""
+    count, height, width, channels = pictures.shape
     # A mirror image is what the reflection shows one width further on.
     moves = np.column_stack([height * np.arange(count), shifts[:, 0], shifts[:, 1] + (width - 1) * mirrored])
     first_row, down, right = _beside(pictures, moves).split(1, dim=1)
     lines = pictures.reshape(count * height, -1).index_select(
         0, (first_row + _reflected(down, height)).ravel()
     )
-    values = 3 * _reflected(right, width)[:, :, None] + torch.arange(3, device=pictures.device)
+    values = channels * _reflected(right, width)[:, :, None] + torch.arange(channels, device=pictures.device)
     index = values.view(count, 1, -1).expand(-1, height, -1)
     return lines.view(count, height, -1).gather(2, index).view(pictures.shape)
 
@@ -102,10 +102,10 @@ def _jitter(images: torch.Tensor, changes: np.ndarray) -> None:
 
 def _boxes(images: torch.Tensor, starts: np.ndarray, ends: np.ndarray) -> torch.Tensor:
     """Like `images`: 1 inside each picture's box and 0 outside. Corners are (N, 2), row then column."""
-    count, _, height, width = images.shape
+    count, channels, height, width = images.shape
     rows, columns = (
         (starts[:, axis, None] <= places) & (places < ends[:, axis, None])
-        for axis, places in enumerate((np.arange(height), np.arange(width).repeat(3)))
+        for axis, places in enumerate((np.arange(height), np.arange(width).repeat(channels)))
     )
     mask = _beside(images, rows)[:, :, None] * _beside(images, columns)[:, None, :]
-    return mask.view(count, height, width, 3).permute(0, 3, 1, 2)
+    return mask.view(count, height, width, channels).permute(0, 3, 1, 2)

@@ -20,7 +20,7 @@ import xxhash
 from resnetkit.support.errors import UserError
 from resnetkit.support.files import atomic, cache_folder, is_partial
 
-FORMAT = 3  # rises also when a picture comes to be decoded differently
+FORMAT = 4  # rises also when a picture comes to be decoded differently
 SUFFIX = ".resnetkit"  # the folder may hold other people's files too
 CHECKSUM_BYTES = 8
 DEFAULT_GIGABYTES = 20

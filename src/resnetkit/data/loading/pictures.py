@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Pictures:
-    """`pictures[indices]` is uint8 NHWC, whether they lie in memory, in the cache or in their files.
+    """`pictures[indices]` is levels in NHWC, whether they lie in memory, in the cache or in their files.
 
     `store` is an array of a whole collection, or a function that reads some of its rows.
     """

@@ -1,10 +1,10 @@
-"""Decodes a collection once: surveys every picture, and keeps it at the network's size."""
+"""Decodes a collection once: takes each picture's signature, and keeps it at the network's size."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,10 +13,11 @@ from PIL import Image
 from threadpoolctl import threadpool_limits
 
 from resnetkit.data.audit.duplicates import LookAlikes
-from resnetkit.data.audit.signatures import signature_type, signatures_of
+from resnetkit.data.audit.signatures import fingerprints_of, has_colour, signature_type, signatures_of
 from resnetkit.data.images import tiny
-from resnetkit.data.images.collections import ArrayImages, Images
-from resnetkit.data.images.decoding import Unreadable, decode_with_size
+from resnetkit.data.images.bands import PixelFormat
+from resnetkit.data.images.collections import Images
+from resnetkit.data.images.decoding import Unreadable, decode, decode_levels, decode_with_size
 from resnetkit.data.images.preprocessing import USUAL_DETAIL, Preprocessing
 from resnetkit.data.images.profiles import in_srgb
 from resnetkit.data.loading.cache import Cache, cut, file_size
@@ -26,14 +27,14 @@ from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.threads import thread_quota
 
 PHOTO_CHUNK, SMALL_CHUNK = 64, 1024  # pictures in a cache file, on average: some megabytes either way
-SMALL_BLOCK = 64  # small pictures that are surveyed at once, since a call costs more than one of them
+SMALL_BLOCK = 64  # small pictures that are read at once, since a call costs more than one of them
 MEMORY_BYTES = 256 * 2**20  # small pictures stay in memory up to here
 
 
 class ImageStore:
     """What is known of each picture of a collection. `causes` says why some are unreadable.
 
-    Making one reads them all. With `preprocessing`, that pass also keeps them at its size.
+    Making one reads them all in the format of `preprocessing`. With `keep`, it stores them at its size.
     """
 
     def __init__(
@@ -41,31 +42,43 @@ class ImageStore:
         images: Images,
         strata: np.ndarray,
         small: bool,
-        preprocessing: Preprocessing | None,
+        preprocessing: Preprocessing,
+        keep: bool,
         progress: Progress = SILENT,
     ) -> None:
-        self.images = images
-        self.small, self.strata, self._progress = small, strata, progress
+        self.images, self.strata, self.small, self._progress = images, strata, small, progress
+        self.format = preprocessing.pixel_format
         self.causes: dict[int, str] = {}
+        self.has_colour = False  # Whether a picture in a file was found to have any.
         self._pictures: dict[object, Pictures] = {}
         self._signatures: np.ndarray | None = None
-        if isinstance(images, ArrayImages):
-            self.fingerprints = images.stamps()
-            self.sizes = np.tile(images.pixels.shape[1:3], (len(images), 1))
+        self._levels = images.levels(self.format)
+        if self._levels is not None:
+            self.fingerprints = fingerprints_of(self._levels)
+            self.sizes = np.tile(self._levels.shape[1:3], (len(images), 1))
             return
-        first = DecodingPass(images, small, preprocessing, progress)
+        first = self._pass(preprocessing if keep else None, progress)
         self._signatures, self.causes = first.signatures, first.causes
-        self.fingerprints, self.sizes = (
-            first.signatures["fingerprint"].copy(),
-            first.signatures["size"].astype(np.int64),
-        )
-        if preprocessing:
+        self.fingerprints = first.signatures["fingerprint"].copy()
+        self.sizes = first.signatures["size"].astype(np.int64)
+        self.has_colour = self.format.channels > 1 or has_colour(first.signatures)
+        if keep:
             self._pictures[preprocessing.geometry] = first.pictures()
+
+    def image(self, row: int) -> Image.Image:
+        """A picture to look at."""
+        return decode(self.images[row], USUAL_DETAIL, self.format.value_range)
+
+    def comparable(self, row: int) -> Image.Image:
+        """A picture as copies are told by, whatever colour profile it has."""
+        return decode_with_size(self.images[row], USUAL_DETAIL, self.format.value_range)[0]
 
     @cached_property
     def look_alikes(self) -> LookAlikes:
         with self._progress.task("Looking for copies"):
-            return LookAlikes(self.signatures(), self.strata, self.images.__getitem__)
+            return LookAlikes(
+                self.signatures(), self.strata, self.comparable if self.format.channels in (1, 3) else None
+            )
 
     def copies(self, rows: np.ndarray, kinds: np.ndarray) -> np.ndarray:
         """See `LookAlikes.copies`."""
@@ -73,20 +86,27 @@ class ImageStore:
 
     def signatures(self) -> np.ndarray:
         """A row for each picture. It is large, so it is not kept: a second call reads it again."""
-        if isinstance(self.images, ArrayImages):
-            return signatures_of(self.images.pixels, signature_type(self.small))
+        if self._levels is not None:
+            return signatures_of(self._levels, signature_type(self.small))
         signatures, self._signatures = self._signatures, None
-        return (
-            DecodingPass(self.images, self.small, None, self._progress).signatures
-            if signatures is None
-            else signatures
-        )
+        return self._pass(None, self._progress).signatures if signatures is None else signatures
+
+    def _pass(self, preprocessing: Preprocessing | None, progress: Progress) -> DecodingPass:
+        return DecodingPass(self.images, self.small, self.format, preprocessing, progress)
 
     def pictures(self, preprocessing: Preprocessing, progress: Progress = SILENT) -> Pictures:
-        if isinstance(self.images, ArrayImages) and _is_kept_as_it_is(self.images.pixels, preprocessing):
-            return Pictures.of(self.images.pixels)
+        """Without a range of its own, `preprocessing` gets that of the collection."""
+        preprocessing = replace(
+            preprocessing, value_range=preprocessing.value_range or self.format.value_range
+        )
+        if (
+            self._levels is not None
+            and preprocessing.pixel_format == self.format
+            and preprocessing.keeps(self._levels.shape[1:])
+        ):
+            return Pictures.of(self._levels)
         if preprocessing.geometry not in self._pictures:
-            again = DecodingPass(self.images, self.small, preprocessing, progress)
+            again = self._pass(preprocessing, progress)
             for row, cause in again.causes.items():
                 if row not in self.causes:  # it was readable, and splits count on it
                     raise Unreadable(cause, self.images.names[row])
@@ -107,15 +127,22 @@ class DecodingPass:
     """Goes over a collection, and decodes what the cache lacks. With no preprocessing it writes nothing."""
 
     def __init__(
-        self, images: Images, small: bool, preprocessing: Preprocessing | None, progress: Progress
+        self,
+        images: Images,
+        small: bool,
+        own: PixelFormat,
+        preprocessing: Preprocessing | None,
+        progress: Progress,
     ) -> None:
-        self.images, self.small, self.preprocessing = images, small, preprocessing
+        """Signatures are taken in the collection's `own` format."""
+        self.images, self.small, self.format, self.preprocessing = images, small, own, preprocessing
         self.signatures = np.zeros(len(images), signature_type(small))
         self.causes: dict[int, str] = {}
-        self.shape = (*preprocessing.size, 3) if preprocessing else (0,)
-        self.picture_bytes = math.prod(self.shape)
+        self.shape = preprocessing.shape if preprocessing else (0,)
+        self.dtype = (preprocessing.pixel_format if preprocessing else own).dtype
+        self.picture_bytes = math.prod(self.shape) * self.dtype.itemsize
         fits = small and 0 < len(images) * self.picture_bytes <= MEMORY_BYTES
-        self.memory = np.zeros((len(images), *self.shape), np.uint8) if fits else None
+        self.memory = np.zeros((len(images), *self.shape), self.dtype) if fits else None
         self.cache = Cache()
         self.chunks = self._reserve()
         missing = [chunk for chunk in self.chunks if not self._recall(chunk)]
@@ -135,7 +162,8 @@ class DecodingPass:
 
     def _reserve(self) -> list[Chunk]:
         stamps = self.images.stamps()
-        kinds = self.signatures.dtype.descr, self.preprocessing and self.preprocessing.geometry
+        format_key = self.format.value_range if self.format.is_plain else self.format
+        kinds = (self.signatures.dtype.descr, format_key), self.preprocessing and self.preprocessing.geometry
         chunks = [
             Chunk(rows, *(self.cache.path(stamps[rows], kind) for kind in kinds))
             for rows in cut(stamps, SMALL_CHUNK if self.small else PHOTO_CHUNK)
@@ -184,8 +212,8 @@ class DecodingPass:
         return [rows[start : start + length] for start in range(0, len(rows), length)]
 
     def _read(self, rows: range) -> np.ndarray:
-        """Fill in these rows of the survey and their causes, and give the pictures."""
-        pictures, by_shape = np.zeros((len(rows), *self.shape), np.uint8), defaultdict(list)
+        """Fill in these rows of the signatures and their causes, and give the pictures."""
+        pictures, by_shape = np.zeros((len(rows), *self.shape), self.dtype), defaultdict(list)
         contents = self.images.read_together(rows, tiny.MAX_BYTES) if self.small else {}
         for row, picture in zip(rows, pictures, strict=True):
             try:
@@ -205,20 +233,30 @@ class DecodingPass:
         self, row: int, picture: np.ndarray, content: bytes | None
     ) -> tuple[np.ndarray, tuple[int, int]]:
         """Fill `picture`. Gives the pixels at the usual detail, which no model changes, and the size."""
-        preprocessing, source = self.preprocessing, self.images[row]
-        if (pixels := tiny.tiny_pixels(content or source)) is not None:
-            if preprocessing:
-                is_ready = _is_kept_as_it_is(pixels[None], preprocessing)
-                picture[:] = pixels if is_ready else preprocessing.resize(Image.fromarray(pixels))
+        wanted, source = self.preprocessing, self.images[row]
+        if not self.format.is_plain:
+            pixels = decode_levels(source, self.format)
+            if wanted:
+                picture[:] = (
+                    wanted.resize(pixels) if wanted.pixel_format == self.format else wanted.load(source)
+                )
             return pixels, pixels.shape[:2]
-        image, size = decode_with_size(source, USUAL_DETAIL)
+        if (tiny_one := tiny.tiny_pixels(content or source)) is not None and not (wanted and wanted.deep):
+            if wanted:
+                picture[:] = (
+                    tiny_one
+                    if wanted.keeps(tiny_one.shape)
+                    else wanted.resize(
+                        Image.fromarray(tiny_one.squeeze(2) if tiny_one.shape[2] == 1 else tiny_one)
+                    )
+                )
+            return tiny_one, tiny_one.shape[:2]
+        image, size = decode_with_size(source, USUAL_DETAIL, self.format.value_range)
         pixels = np.asarray(image)
-        if preprocessing and preprocessing.detail > USUAL_DETAIL and size != pixels.shape[:2]:
-            picture[:] = preprocessing.load(source)
-        elif preprocessing:
-            shown = in_srgb(image)
-            is_ready = shown is image and _is_kept_as_it_is(pixels[None], preprocessing)
-            picture[:] = pixels if is_ready else preprocessing.resize(shown)
+        if wanted:
+            is_enough = wanted.pixel_format.is_plain and wanted.value_range == self.format.value_range
+            is_enough &= wanted.detail <= USUAL_DETAIL or size == pixels.shape[:2]
+            picture[:] = wanted.resize(in_srgb(image)) if is_enough else wanted.load(source)
         return pixels, size
 
 
@@ -231,7 +269,7 @@ class CacheReader:
         self.cache = Cache()
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        pictures = np.empty((len(rows), *self.preprocessing.size, 3), np.uint8)
+        pictures = np.empty((len(rows), *self.preprocessing.shape), self.preprocessing.pixel_format.dtype)
         places = np.searchsorted(self.starts, rows, side="right") - 1
         for picture, row, place in zip(pictures, rows.tolist(), places.tolist(), strict=True):
             chunk = self.chunks[place]
@@ -239,8 +277,3 @@ class CacheReader:
                 picture[:] = self.preprocessing.load(self.images[row])
                 self.cache.mend(chunk.pictures, picture[None], row - chunk.rows.start)
         return pictures
-
-
-def _is_kept_as_it_is(pixels: np.ndarray, preprocessing: Preprocessing) -> bool:
-    whole = preprocessing.fit == "stretch" or preprocessing.crop_fraction == 1
-    return whole and pixels.shape[1:3] == preprocessing.size

@@ -71,8 +71,8 @@ def unpacked(archive: Path, progress: Progress) -> Path:
             os.utime(folder)
     except DAMAGE as error:
         raise UserError(f"{archive} is cut off or damaged. Download it again.") from error
-    except (OSError, RuntimeError, ValueError) as error:  # RuntimeError: a password, or a rare compression
-        cause = "it has a password" if "password" in str(error) else getattr(error, "strerror", None) or error
+    except (OSError, RuntimeError, ValueError) as error:  # A rare compression is a RuntimeError.
+        cause = getattr(error, "strerror", None) or error
         raise UserError(
             f"Cannot unpack {archive}: {cause}. Unpack it yourself, and give the folder."
         ) from error
@@ -121,6 +121,8 @@ def _members(archive: Path) -> Generator[Member]:
     if archive.suffix.lower() == ".zip":
         with zipfile.ZipFile(archive) as packed:
             for info in packed.infolist():
+                if info.flag_bits & 1:
+                    raise ValueError("it has a password")
                 if stat.S_ISLNK(info.external_attr >> 16):
                     raise ValueError(f"{info.filename!r} is a link")
                 yield Member(

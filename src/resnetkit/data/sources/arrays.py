@@ -1,7 +1,6 @@
 """Pictures that come as arrays, from Python or a file, and scikit-learn's digits."""
 
 import importlib.util
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from resnetkit.data.images.bands import Bands, as_stack, require_pixels, strips
-from resnetkit.data.images.collections import ArrayImages, Images
-from resnetkit.data.images.decoding import decode
-from resnetkit.data.images.ranges import Range, usual_ranges
+from resnetkit.data.images.bands import as_stack, require_pixels
+from resnetkit.data.images.collections import ArrayImages
 from resnetkit.data.sources.cells import NO_LABEL, Label
 from resnetkit.data.sources.listing import (
     SPLITS,
@@ -23,36 +20,6 @@ from resnetkit.data.sources.listing import (
 from resnetkit.support.errors import UserError
 
 Parts = Mapping[int | None, tuple[np.ndarray, Any]]  # pictures and labels by split; None for data without any
-
-
-class Stacks(Images):
-    """Arrays of pictures of one size, NHWC of any number type. `in_range` makes them 8-bit RGB."""
-
-    def __init__(self, stacks: list[np.ndarray], names: Sequence[str]) -> None:
-        self.stacks, self.names = stacks, names
-        self.starts = np.cumsum([0, *map(len, stacks)])
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        part = int(np.searchsorted(self.starts, index, side="right")) - 1
-        return self.stacks[part][index - self.starts[part]]
-
-    def subset(self, rows: np.ndarray) -> Images:
-        parts = np.split(np.isin(np.arange(len(self)), rows), self.starts[1:-1])
-        stacks = [stack[part] for stack, part in zip(self.stacks, parts, strict=True)]
-        return Stacks(stacks, [self.names[row] for row in rows.tolist()])
-
-    def stamps(self) -> np.ndarray:
-        return self.in_range(None).stamps()
-
-    def in_range(self, value_range: Range | None) -> ArrayImages:
-        shape = (len(self), *self.stacks[0].shape[1:3], 3)
-        try:
-            pixels = np.empty(shape, np.uint8)
-        except MemoryError as error:
-            raise too_large("The data", math.prod(shape)) from error
-        for stack, part in zip(self.stacks, np.split(pixels, self.starts[1:-1]), strict=True):
-            _fill(part, stack, value_range)
-        return ArrayImages(pixels, self.names, value_range)
 
 
 def from_arrays(name: str, parts: Parts, classes: Sequence[str] = ()) -> Listing:
@@ -66,7 +33,7 @@ def from_arrays(name: str, parts: Parts, classes: Sequence[str] = ()) -> Listing
     names = [
         name for split_id, stack in zip(parts, stacks, strict=True) for name in places(split_id, len(stack))
     ]
-    return with_labels(Listing(name, Stacks(stacks, names), [], split_ids, classes=classes), labels)
+    return with_labels(Listing(name, ArrayImages(stacks, names), [], split_ids, classes=classes), labels)
 
 
 def places(split_id: int | None, count: int) -> list[str]:
@@ -127,24 +94,6 @@ def with_labels(listing: Listing, parts: Sequence[np.ndarray]) -> Listing:
         return replace(listing, labels=[texts[place] for place in places.tolist()], are_names=True)
     labels_as_text = [texts[place] for place in places.tolist()]
     return replace(listing, labels=labels_as_text, classes=(), headings=classes, numbered=True)
-
-
-def _fill(pixels: np.ndarray, stack: np.ndarray, value_range: Range | None) -> None:
-    """Give `pixels` what `decode` makes of each picture of `stack`."""
-    count, height, width, channels = stack.shape
-    black, white = narrowest = usual_ranges(stack.dtype)[0]
-    if stack.dtype == np.uint8 and channels == 3 and stack.flags.c_contiguous:
-        pixels[:] = stack
-    elif stack.dtype == np.uint8 and channels < 4:
-        for channel in range(3):  # for planar data this is several times quicker than all at once
-            pixels[..., channel] = stack[..., channel % channels]
-    elif channels < 4 and (value_range or black <= stack.min(initial=0) <= stack.max(initial=0) <= white):
-        for some in strips(count, height * width):  # they share a range, so many can be one tall picture
-            tall = Bands(stack[some].reshape(-1, width, channels)).eight_bits(value_range or narrowest)
-            pixels[some] = tall.reshape(-1, height, width, channels)
-    else:
-        for picture, values in zip(pixels, stack, strict=True):
-            picture[:] = decode(values, value_range=value_range)
 
 
 def too_large(name: str, size: int) -> UserError:

@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import xxhash
 
-from resnetkit.data.images.collections import Images, file_stamp, fingerprint, hashed
-from resnetkit.data.images.decoding import Unreadable, decode, plain_numbers
+from resnetkit.data.images.bands import Bands
+from resnetkit.data.images.collections import Images, array_stamp, file_stamp, fingerprint, hashed
+from resnetkit.data.images.decoding import Unreadable, decode, peek_bands
 from resnetkit.data.images.preprocessing import USUAL_DETAIL
 from resnetkit.data.sources.arrays import from_arrays, places, plain_labels, to_numpy, with_labels
 from resnetkit.data.sources.listing import SPLITS, Listing, split_of
@@ -121,10 +121,11 @@ def _example(dataset: Any, index: int) -> tuple[Any, Any]:
 
 def _content_stamp(image: Any) -> int:
     with suppress(Unreadable):
-        if bands := plain_numbers(image, check=True):  # what they decode to depends on the range
-            planes = (np.ascontiguousarray(part) for part in (bands.values, bands.alpha) if part is not None)
-            digests = [xxhash.xxh3_64_intdigest(plane.view(np.uint8).data) for plane in planes]
-            return hashed(*digests, bands.values.shape, bands.values.dtype.str, bands.inverted)
+        if isinstance(bands := peek_bands(image, check=True), Bands):  # Its levels depend on the range.
+            return hashed(
+                *(array_stamp(part) for part in (bands.values, bands.alpha) if part is not None),
+                bands.inverted,
+            )
         return fingerprint(np.asarray(decode(image, 4 * USUAL_DETAIL)))
     return 0
 
