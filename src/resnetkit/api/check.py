@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from resnetkit.data import DataOptions, Findings, open_dataset
+from resnetkit.data import DataOptions, Findings, TaskName, open_dataset
 from resnetkit.data.sources.options import Columns
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.errors import UserError
@@ -21,6 +21,7 @@ def check(
     file_column: str | int | None = None,
     label_column: Columns | None = None,
     class_depth: int | None = None,
+    task: TaskName | None = None,
 ) -> Findings:
     """Count the pictures of `data`, and find unreadable ones, copies, conflicting labels and leaks.
 
@@ -29,7 +30,7 @@ def check(
     if page is not None and Path(page).suffix.lower() not in (".html", ".htm"):
         raise UserError(f"The page is an HTML file, so its name must end in .html: {page}")
     refuse_existing(page, overwrite)
-    options = DataOptions(file_column, label_column, class_depth)
+    options = DataOptions(file_column, label_column, class_depth, task)
     dataset = open_dataset(data, progress=progress or ConsoleProgress(), look_only=True, options=options)
     findings = dataset.findings()
     if page is not None:

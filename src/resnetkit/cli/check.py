@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from resnetkit.cli.options import ClassDepthOption, FileColumnOption, LabelColumnOption
+from resnetkit.cli.options import ClassDepthOption, FileColumnOption, LabelColumnOption, TaskOption
 from resnetkit.cli.output import JsonFlag, OverwriteFlag, print_json, print_line, print_table
 from resnetkit.support.text import counted, sides
 
@@ -26,12 +26,13 @@ def check(
     file_column: FileColumnOption = None,
     label_column: LabelColumnOption = None,
     class_depth: ClassDepthOption = None,
+    task: TaskOption = None,
     overwrite: OverwriteFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Find bad files, copies and leaks in a data set.
 
-    Counts the pictures of each class and split. It changes nothing, and writes nothing but the page.
+    Counts the pictures of each class or label and split. It writes nothing but the page.
 
     Examples:
       resnet check photos/
@@ -46,6 +47,7 @@ def check(
         file_column=file_column,
         label_column=label_column,
         class_depth=class_depth,
+        task=task,  # type: ignore[arg-type]
     )
     if as_json:
         print_json(findings)
@@ -63,13 +65,28 @@ def check(
 
 
 def _print_counts(findings: Findings) -> None:
-    total = sum(findings.classes.values())
-    classes = counted(len(findings.classes), "class", "classes")
-    print_line(f"{findings.name}: {counted(total, 'picture')} in {classes}")
+    from resnetkit.data.sources.options import NOUNS
+
+    total, nouns = sum(findings.pictures.values()), NOUNS[findings.task]
+    joiner = "in" if findings.task == "single-label" else "with"
+    print_line(
+        f"{findings.name}: {counted(total, 'picture')} {joiner} {counted(len(findings.classes), *nouns)}"
+    )
+    print_line(f"Task: {findings.task}, because {findings.task_reason}.")
+    if findings.task != "single-label" and len(findings.pictures) > 1:
+        print_line(f"Splits: {', '.join(f'{name} {count:,}' for name, count in findings.pictures.items())}")
     if findings.sizes:
         sizes = (f"{name} {sides(size)}" for name, size in findings.sizes.items())
         print_line(f"Sizes: {', '.join(sizes)}")
     print_line()
+    if findings.numbers:
+        headings = list(next(iter(findings.numbers.values())))
+        spreads = [
+            [name, *(f"{value:,.10g}" for value in spread.values())]
+            for name, spread in findings.numbers.items()
+        ]
+        print_table(["number", *headings], spreads, right=headings)
+        return
     columns = (
         {**findings.splits, "all": findings.classes}
         if len(findings.splits) > 1
@@ -80,9 +97,9 @@ def _print_counts(findings: Findings) -> None:
         names if len(names) <= MOST_CLASSES else sorted(names, key=findings.classes.__getitem__)[:MOST_LINES]
     )
     rows = [[name, *(f"{counts[name]:,}" for counts in columns.values())] for name in shown]
-    print_table(["class", *columns], rows, right=list(columns))
+    print_table([nouns[0], *columns], rows, right=list(columns))
     if len(shown) < len(names):
-        print_line(f"These are the {len(shown)} smallest classes; --json and --page have all.")
+        print_line(f"These are the {len(shown)} rarest {nouns[1]}; --json and --page have all.")
 
 
 def _copies(group: Sequence[Copy]) -> str:

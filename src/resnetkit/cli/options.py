@@ -27,6 +27,10 @@ LabelColumnOption = Annotated[
 ClassDepthOption = Annotated[
     int | None, typer.Option(metavar="N", min=0, help="The level of folders that are the classes, from 1.")
 ]
+TaskOption = Annotated[
+    str | None,
+    typer.Option(metavar="T", help="single-label, multi-label or regression. By default the labels decide."),
+]
 DeviceOption = Annotated[
     str, typer.Option(metavar="D", help="cpu, cuda, cuda:N or mps; auto takes CUDA if there is one.")
 ]

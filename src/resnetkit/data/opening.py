@@ -19,14 +19,13 @@ from resnetkit.data.sampling import strata_of, subsample
 from resnetkit.data.sources import list_source
 from resnetkit.data.sources.cells import NO_LABEL
 from resnetkit.data.sources.listing import SPLITS, TRAIN, Listing, look_alike_notes
-from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
+from resnetkit.data.sources.options import NO_OPTIONS, NOUNS, DataOptions
 from resnetkit.data.sources.targets import Targets, read_targets
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.text import counted, some
 
 SAMPLE = 128  # The training pictures that the size and the range are taken from.
-NOUNS = {"single-label": ("class", "classes"), "multi-label": ("label",), "regression": ("number",)}
 
 
 def open_dataset(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
+from resnetkit.data.sources.options import NOUNS
 from resnetkit.reports.pages import render
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ def check_page(findings: Findings, picture: Callable[[int], Image.Image]) -> str
         [findings.name],
         title=findings.name,
         found=findings,
+        nouns=NOUNS[findings.task],
         picture=picture,
         named=NAMED,
         pictured_groups=PICTURED_GROUPS,

@@ -15,7 +15,9 @@ PLAIN = [("PNG", {}), ("PNG", {"dpi": (72, 72)}), *(("JPEG", {"subsampling": n})
 @given(st.tuples(st.integers(1, 70), st.integers(1, 70)), st.sampled_from(["L", "RGB"]))
 def test_the_short_cut_gives_the_decoders_pixels(kind, options, size, mode):
     content = encoded(photo(0, size).convert(mode), kind, **options)
-    np.testing.assert_array_equal(tiny_pixels(content), decode(content), strict=True)
+    np.testing.assert_array_equal(
+        tiny_pixels(content), np.atleast_3d(decode(content).convert(mode)), strict=True
+    )
 
 
 def test_what_changes_the_pixels_is_left_to_the_decoder():

@@ -7,7 +7,7 @@ import pytest
 from resnetkit import UserError
 from resnetkit.data import open_dataset
 from resnetkit.data.sources import archives
-from resnetkit.data.sources.lists import files_in_tables
+from resnetkit.data.sources.tables.lists import files_in_tables
 from tests.data.making import encoded, photo
 
 BIRDS = {f"birds/{name}/{n}.png": encoded(photo(n)) for n, name in enumerate(["owl", "owl", "mésange"])}

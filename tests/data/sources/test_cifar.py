@@ -189,7 +189,7 @@ def test_idx_files_where_torchvision_keeps_them(tmp_path, monkeypatch):
         (folder / f"{prefix}-labels-idx1-ubyte").write_bytes(header + labels[part].tobytes())
     monkeypatch.chdir(tmp_path)
     dataset = open_dataset("fashion-mnist")
-    np.testing.assert_array_equal(pixels_of(dataset, "test"), grey[20:, ..., None].repeat(3, 3))
+    np.testing.assert_array_equal(pixels_of(dataset, "test"), grey[20:, ..., None])
     assert dataset.classes[dataset.train.labels[9]] == "Ankle boot"
     os.truncate(folder / "train-labels-idx1-ubyte", 20)
     with pytest.raises(UserError, match="train-labels-idx1-ubyte is cut off"):

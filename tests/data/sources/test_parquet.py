@@ -5,7 +5,7 @@ import pytest
 
 from resnetkit import UserError
 from resnetkit.data import Preprocessing, open_dataset
-from resnetkit.data.sources import parquet
+from resnetkit.data.sources.formats import parquet
 from tests.data.making import encoded, parquet_bytes, photo, pixels_of
 
 PHOTOS = np.stack([photo(seed) for seed in range(12)])

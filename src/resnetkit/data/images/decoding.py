@@ -213,7 +213,7 @@ def _identify(stream: IO[bytes], source: object) -> Image.Image | Raster:
         start = stream.read(132)
     except OSError as error:
         raise Unreadable(
-            f"its header is cut off, or of a kind that is not supported ({error})", source
+            f"it is cut off in its header, or of a kind that is not supported ({error})", source
         ) from error
     else:
         return scientific.in_place_of(image, stream) or image

@@ -5,19 +5,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from resnetkit.data.sources import sheets
 from resnetkit.data.sources.cells import NO_LABEL, cleaned
-from resnetkit.data.sources.columns import Roles
-from resnetkit.data.sources.file_names import from_file_names
-from resnetkit.data.sources.finder import Finder
-from resnetkit.data.sources.folders import DEEPEST_OFFER, ClassFolders, find_splits
-from resnetkit.data.sources.labelled import Labelled
+from resnetkit.data.sources.folders.classes import DEEPEST_OFFER, ClassFolders, find_splits
+from resnetkit.data.sources.folders.file_names import from_file_names
+from resnetkit.data.sources.folders.tree import Folder, Tree
 from resnetkit.data.sources.listing import words
 from resnetkit.data.sources.options import DataOptions
 from resnetkit.data.sources.reading import Reading, several_readings
-from resnetkit.data.sources.split_lists import with_listed_splits
-from resnetkit.data.sources.tables import LABEL_HEADINGS, NoPictures, Table, read_tables
-from resnetkit.data.sources.tree import Folder, Tree
+from resnetkit.data.sources.tables import sheets
+from resnetkit.data.sources.tables.columns import Roles
+from resnetkit.data.sources.tables.finder import Finder
+from resnetkit.data.sources.tables.labelled import Labelled
+from resnetkit.data.sources.tables.split_lists import with_listed_splits
+from resnetkit.data.sources.tables.table import LABEL_HEADINGS, NoPictures, Table, read_tables
 from resnetkit.support.errors import UserError
 
 MOST_TABLES = 32  # of one kind in one folder. More are notes on single pictures

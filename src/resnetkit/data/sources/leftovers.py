@@ -7,8 +7,8 @@ from pathlib import Path
 
 from resnetkit.data.sources.archives import SUFFIXES as ARCHIVES
 from resnetkit.data.sources.choosing import MOST_TABLES, NOTES, table_files
+from resnetkit.data.sources.folders.tree import Tree
 from resnetkit.data.sources.reading import Reading
-from resnetkit.data.sources.tree import Tree
 from resnetkit.data.sources.walking import contents, is_picture
 from resnetkit.support.text import counted, some
 

@@ -74,8 +74,8 @@ def from_name(name: str, progress: Progress, options: DataOptions) -> Listing:
 
 
 def _download(name: str, published: Published, progress: Progress, options: DataOptions) -> Listing:
+    from resnetkit.data.sources.formats.parquet import from_parquet
     from resnetkit.data.sources.hub import HubError, Repository
-    from resnetkit.data.sources.parquet import from_parquet
 
     files = [f"{published.folder}/{split}-00000-of-00001.parquet" for split in ("train", "test")]
     repository = Repository(published.repository, "dataset", progress)

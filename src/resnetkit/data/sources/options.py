@@ -9,6 +9,11 @@ from resnetkit.support.errors import UserError, unknown
 Column = str | int  # A heading, or a place counted from 1.
 Columns = Column | Sequence[Column]
 TaskName = Literal["single-label", "multi-label", "regression"]
+NOUNS = {  # For what a task's outputs stand for.
+    "single-label": ("class", "classes"),
+    "multi-label": ("label", "labels"),
+    "regression": ("number", "numbers"),
+}
 
 
 @dataclass(frozen=True)

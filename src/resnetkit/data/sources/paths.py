@@ -2,28 +2,41 @@
 
 import difflib
 import os
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
+from fnmatch import fnmatch
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from resnetkit.data.images.collections import FileImages
-from resnetkit.data.sources import archives, cifar, idx, sheets
-from resnetkit.data.sources.array_files import from_npy, from_npz
+from resnetkit.data.sources import archives
 from resnetkit.data.sources.choosing import choose
-from resnetkit.data.sources.finder import Finder, root_of
-from resnetkit.data.sources.labelled import Labelled
+from resnetkit.data.sources.folders.tree import Tree
+from resnetkit.data.sources.formats import cifar
+from resnetkit.data.sources.formats.array_files import from_npy
+from resnetkit.data.sources.formats.pixel_tables import from_pixel_tables, holds_pixels
 from resnetkit.data.sources.leftovers import PAPERWORK, leftovers, unnamed_neighbours
 from resnetkit.data.sources.listing import Listing, split_of
 from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
-from resnetkit.data.sources.pixel_tables import from_pixel_tables, holds_pixels
 from resnetkit.data.sources.reading import Reading
-from resnetkit.data.sources.tables import read_tables
-from resnetkit.data.sources.tree import Tree
-from resnetkit.data.sources.walking import contents
+from resnetkit.data.sources.tables import sheets
+from resnetkit.data.sources.tables.finder import Finder, root_of
+from resnetkit.data.sources.tables.labelled import Labelled
+from resnetkit.data.sources.tables.table import read_tables
 from resnetkit.support.errors import UserError, similar_path
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.text import counted, some
 
+# The modules of `formats/`, in the order in which they are asked, each with the names that it is asked about.
+# A module's `read(path, options)` gives a `Listing`, or None if the file or folder is not of its format.
+FORMATS = {
+    "cifar": "*",
+    "idx": "*",
+    "array_files": "*.np[yz]",
+    "parquet": "*.parquet",
+    "pixel_tables": "*.csv",
+}
 FORMS = "class folders, a table of files and labels, an archive, Parquet, .npz, CIFAR batches or IDX files"
 
 
@@ -40,11 +53,17 @@ def _from_unpacked(path: Path, options: DataOptions, progress: Progress | None) 
     """Without `progress` no archive is opened, since one may hold itself."""
     if os.path.normpath(path) != str(path):  # so that each file has one spelling
         path = path.resolve()
-    if path.is_dir():
-        return _from_folder(path, options, progress)
-    if path.is_file():
-        return _from_file(path, options)
-    raise _not_found(path)
+    if not path.exists():
+        raise not_found(path)
+    for name, pattern in FORMATS.items():
+        if fnmatch(path.name.lower(), pattern) and (listing := _format(name).read(path, options)):
+            return listing
+    return _from_folder(path, options, progress) if path.is_dir() else _from_table(path, options)
+
+
+def _format(name: str) -> ModuleType:
+    """Imported only when it is needed, since its libraries may be slow to load."""
+    return import_module(f"resnetkit.data.sources.formats.{name}")
 
 
 def _from_archive(archive: Path, path: Path, options: DataOptions, progress: Progress) -> Listing:
@@ -65,43 +84,28 @@ def _from_archive(archive: Path, path: Path, options: DataOptions, progress: Pro
     return replace(listing, name=str(path), images=images, notes=tuple(map(shown, listing.notes)))
 
 
-def _from_file(path: Path, options: DataOptions) -> Listing:
+def _from_table(path: Path, options: DataOptions) -> Listing:
     name = path.name.lower()
-    if name.endswith(".parquet") and _hold_pictures([path]):
-        return _from_parquet(path, [path], options)
-    if holds_pixels(path):
-        return from_pixel_tables(path, [path], options)
-    if name.endswith((*sheets.SUFFIXES, ".parquet")) and name not in cifar.FILE_NAMES:
-        options.refuse(path, "file_column", "label_column")
-        tables = read_tables(path, Finder(root_of(path)), options.file_column)
-        reading = Labelled(tables, options).reading()
-        return _listing(path, reading, unnamed_neighbours(reading))
-    if name.endswith(".npz"):
-        options.refuse(path)
-        return from_npz(path)
-    if name in cifar.FILE_NAMES or idx.NAME.fullmatch(name) or name.endswith(".npy"):
-        return _from_folder(path.parent, options, None)
-    advice = "Unpack it and give the folder." if name.endswith((".7z", ".rar", ".gz")) else f"Give {FORMS}."
-    raise UserError(f"{path} is not a data set. {advice}")
+    if not name.endswith((*sheets.SUFFIXES, ".parquet")):
+        advice = (
+            "Unpack it and give the folder." if name.endswith((".7z", ".rar", ".gz")) else f"Give {FORMS}."
+        )
+        raise UserError(f"{path} is not a data set. {advice}")
+    options.refuse(path, "file_column", "label_column")
+    reading = Labelled(read_tables(path, Finder(root_of(path)), options.file_column), options).reading()
+    return _listing(path, reading, unnamed_neighbours(reading))
 
 
 def _from_folder(path: Path, options: DataOptions, progress: Progress | None) -> Listing:
-    for folder, files in _wrapped(path):
-        if cifar.find_layout({Path(file).name for file in files[:1000]}):
-            options.refuse(path)
-            return cifar.from_folder(folder)
-        if found := idx.find_files(files):
-            options.refuse(path)
-            return idx.from_idx(folder, found)
     tree = Tree(path)
     shards = tree.files(".parquet")
-    has_shards = bool(shards) and _hold_pictures(shards)
+    has_shards = bool(shards) and _format("parquet").hold_pictures(shards)
     reading = (
         choose(tree, options) if tree.root.count and not (has_shards and options.names_columns) else None
     )
     if not (reading and len(set(reading.labels)) > 1):
         if has_shards:
-            return _from_parquet(path, shards, options)
+            return _format("parquet").from_parquet(str(path), shards, path, options)
         if reading is None:
             return _from_files_in(tree, options, progress)
     assert reading
@@ -151,35 +155,9 @@ def _listing(path: Path, reading: Reading, notes: list[str]) -> Listing:
     )
 
 
-def _wrapped(folder: Path) -> Iterator[tuple[Path, list[str]]]:
-    """A folder and its files, then the same for each only folder below it."""
-    for _ in range(4):
-        inner, files = contents(folder)
-        yield folder, files
-        if len(inner) != 1:
-            return
-        folder = Path(inner[0])
-
-
-def _hold_pictures(shards: list[Path]) -> bool:
-    from resnetkit.data.sources.parquet import names_files
-
-    return not all(map(names_files, shards))
-
-
-def _from_parquet(path: Path, shards: list[Path], options: DataOptions) -> Listing:
-    from resnetkit.data.sources.parquet import from_parquet
-
-    return from_parquet(str(path), shards, path, options)
-
-
-def _not_found(path: Path) -> UserError:
-    from resnetkit.data.sources.named import NAMED
-
-    nearest = next(iter(difflib.get_close_matches(str(path).lower(), NAMED, 1)), None) or similar_path(path)
-    hint = (
-        f"Did you mean {nearest}?"
-        if nearest
-        else f"Give a path, hf:OWNER/NAME, or one of {', '.join(NAMED)}."
-    )
-    return UserError(f"There is no file, folder or data set called {path}. {hint}")
+def not_found(path: Path, names: Sequence[str] = ()) -> UserError:
+    """`names` are those of the data sets that could have been meant in place of a path."""
+    nearest = next(iter(difflib.get_close_matches(str(path).lower(), names, 1)), None) or similar_path(path)
+    others = f" Give a path, hf:OWNER/NAME, or one of {', '.join(names)}." * bool(names)
+    hint = f" Did you mean {nearest}?" if nearest else others
+    return UserError(f"There is no file, folder or data set called {path}.{hint}")

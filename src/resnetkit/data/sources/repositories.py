@@ -10,12 +10,13 @@ from typing import Any
 
 import huggingface_hub
 
-from resnetkit.data.sources import sheets, walking
+from resnetkit.data.sources import walking
+from resnetkit.data.sources.formats.parquet import several_sets, splits_of_shards
 from resnetkit.data.sources.hub import HubError, Repository
 from resnetkit.data.sources.listing import Listing, split_of
 from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
-from resnetkit.data.sources.parquet import several_sets, splits_of_shards
 from resnetkit.data.sources.paths import from_path
+from resnetkit.data.sources.tables import sheets
 from resnetkit.support.errors import UserError
 from resnetkit.support.files import write_text
 from resnetkit.support.progress import Progress

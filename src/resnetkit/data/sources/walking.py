@@ -55,8 +55,14 @@ def walk(top: str | Path) -> Iterator[tuple[Path, list[str]]]:
                 pending.append((inner, inner.resolve(), (*left, real)))
 
 
-def all_files(folder: str | Path) -> list[str]:
-    return [file for _, files in walk(folder) for file in files]
+def unwrapped(folder: Path) -> Iterator[tuple[Path, list[str]]]:
+    """A folder and its files, then the same for each only folder below it, as unpacking leaves them."""
+    for _ in range(4):
+        inner, files = contents(folder)
+        yield folder, files
+        if len(inner) != 1:
+            return
+        folder = Path(inner[0])
 
 
 def has_suffix(name: str) -> bool:
@@ -81,4 +87,4 @@ def _first_bytes(path: str) -> bytes:
 
 def image_files(folder: str | Path) -> list[Path]:
     """The pictures in and below `folder`, in a fixed order."""
-    return [Path(path) for path in all_files(folder) if is_picture(path)]
+    return [Path(path) for _, files in walk(folder) for path in files if is_picture(path)]

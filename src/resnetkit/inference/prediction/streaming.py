@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from resnetkit.data import Unreadable, image_files
-from resnetkit.data.sources.lists import files_in_tables
+from resnetkit.data.sources.tables.lists import files_in_tables
 from resnetkit.inference.prediction.confidence import Postprocessor
 from resnetkit.inference.prediction.scoring import Scorer, Scores, device_of
 from resnetkit.support.errors import UserError

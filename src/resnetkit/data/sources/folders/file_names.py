@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from resnetkit.data.sources.folders import CONTAINERS, NEARLY_ALL
+from resnetkit.data.sources.folders.classes import CONTAINERS, NEARLY_ALL
+from resnetkit.data.sources.folders.tree import Folder
 from resnetkit.data.sources.listing import SPLIT_WORDS, words
 from resnetkit.data.sources.reading import Reading
-from resnetkit.data.sources.tree import Folder
 
 NUMBERED = re.compile(r"(\D*[^\W\d_])[\W_]*\d[\d\W_]*|\d[\d\W_]*([^\W\d_]\D*)")
 # What cameras, phones and scripts call their files.

@@ -9,12 +9,12 @@ from itertools import combinations
 from pathlib import Path
 
 from resnetkit.data.sources.cells import NO_LABEL, Label, cleaned
-from resnetkit.data.sources.columns import Labels, Roles
-from resnetkit.data.sources.folders import plain_split
+from resnetkit.data.sources.folders.classes import plain_split
 from resnetkit.data.sources.listing import TEST, TRAIN
 from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
 from resnetkit.data.sources.reading import Reading, several_readings
-from resnetkit.data.sources.tables import Table
+from resnetkit.data.sources.tables.columns import Labels, Roles
+from resnetkit.data.sources.tables.table import Table
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import counted, some
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from resnetkit.data.sources.columns import Roles
 from resnetkit.data.sources.listing import TRAIN
 from resnetkit.data.sources.reading import Reading
-from resnetkit.data.sources.tables import Table
+from resnetkit.data.sources.tables.columns import Roles
+from resnetkit.data.sources.tables.table import Table
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import some
 

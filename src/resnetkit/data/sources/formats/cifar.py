@@ -14,6 +14,8 @@ import numpy as np
 
 from resnetkit.data.sources.arrays import from_arrays
 from resnetkit.data.sources.listing import TEST, TRAIN, Listing
+from resnetkit.data.sources.options import DataOptions
+from resnetkit.data.sources.walking import unwrapped
 from resnetkit.support.errors import UserError
 
 PIXELS = 3 * 32 * 32
@@ -50,10 +52,16 @@ def find_layout(names: set[str]) -> Layout | None:
     return next((layout for layout in LAYOUTS if len(layout.files & names) >= 2), None)
 
 
-def from_folder(folder: Path) -> Listing:
-    return _read(
-        folder, {name: (folder / name).read_bytes for name in FILE_NAMES if (folder / name).is_file()}
-    )
+def read(path: Path, options: DataOptions) -> Listing | None:
+    """A folder of batches, or one of its files."""
+    if not (path.is_dir() or path.name in FILE_NAMES):
+        return None
+    for folder, files in unwrapped(path if path.is_dir() else path.parent):
+        names = FILE_NAMES.intersection(Path(file).name for file in files[:1000])
+        if find_layout(names):
+            options.refuse(path)
+            return _read(folder, {name: (folder / name).read_bytes for name in names})
+    return None
 
 
 def from_archive(path: Path) -> Listing:

@@ -4,26 +4,34 @@ import gzip
 import math
 import re
 import zlib
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from resnetkit.data.sources.arrays import from_arrays
 from resnetkit.data.sources.listing import TEST, TRAIN, Listing
+from resnetkit.data.sources.options import DataOptions
+from resnetkit.data.sources.walking import unwrapped
 from resnetkit.support.errors import UserError
 
 NAME = re.compile(r"(train|t10k|test)-(images|labels)[-.]idx[13]-ubyte(\.gz)?$")
 UNSIGNED_BYTES = b"\0\0\x08"
 
 
-def find_files(paths: Iterable[str]) -> dict[tuple[int, str], Path]:
-    """The IDX files among `paths`, by split and by what they hold."""
-    matches = ((path, NAME.fullmatch(Path(path).name)) for path in paths if "ubyte" in path)
-    return {(TRAIN if m[1] == "train" else TEST, m[2]): Path(path) for path, m in matches if m}
+def read(path: Path, options: DataOptions) -> Listing | None:
+    """A folder of IDX files, or one of them."""
+    if not (path.is_dir() or NAME.fullmatch(path.name)):
+        return None
+    for folder, files in unwrapped(path if path.is_dir() else path.parent):
+        matches = ((file, NAME.fullmatch(Path(file).name)) for file in files if "ubyte" in file)
+        if found := {(TRAIN if m[1] == "train" else TEST, m[2]): Path(file) for file, m in matches if m}:
+            options.refuse(path)
+            return _from_files(folder, found)
+    return None
 
 
-def from_idx(folder: Path, files: dict[tuple[int, str], Path]) -> Listing:
+def _from_files(folder: Path, files: dict[tuple[int, str], Path]) -> Listing:
+    """`files` are known by their split and by what they hold."""
     for (split_id, _), path in files.items():
         if not {(split_id, "images"), (split_id, "labels")} <= set(files):
             raise UserError(f"{path} needs its partner: a split has one file of images and one of labels.")

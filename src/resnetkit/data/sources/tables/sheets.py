@@ -43,9 +43,7 @@ def read_sheets(path: Path) -> list[list[Sheet]]:
     if suffix in WORKBOOKS:
         return [[sheet] for sheet in _workbook(path)]
     if suffix == ".parquet":
-        from resnetkit.data.sources.parquet import records
-
-        return [[_of_records(records(path))]]
+        return [[_of_records(_parquet(path))]]
     text = read_text(path)
     if suffix in RECORDS:
         return [[_of_records(_json(path, text))]]
@@ -149,6 +147,15 @@ def _of_records(items: list[Any]) -> Sheet:
     keys = list(dict.fromkeys(key for record in sampled(records) for key in record))
     header = [keys] if any(isinstance(key, str) for key in keys) else []
     return _of_values([*header, *([record.get(key) for key in keys] for record in records)], 1 - len(header))
+
+
+def _parquet(path: Path) -> list[Any]:
+    import pyarrow.parquet
+
+    try:
+        return pyarrow.parquet.read_table(path).to_pylist()
+    except pyarrow.ArrowException as error:
+        raise UserError(f"Cannot read {path}: it is cut off or damaged, or is not Parquet.") from error
 
 
 def _workbook(path: Path) -> list[Sheet]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from resnetkit.data.sources.masks import find_masks
+from resnetkit.data.sources.folders.masks import find_masks
 from resnetkit.data.sources.walking import is_picture, walk
 
 

@@ -18,13 +18,13 @@ import pyarrow.parquet as pq
 from resnetkit.data.images.collections import Images, file_stamp, hashed
 from resnetkit.data.images.decoding import Unreadable
 from resnetkit.data.sources.cells import NO_LABEL
-from resnetkit.data.sources.columns import GROUP_HEADINGS, SPLIT_HEADINGS
-from resnetkit.data.sources.finder import Finder
-from resnetkit.data.sources.labelled import Labelled
 from resnetkit.data.sources.listing import Listing, split_of
 from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
-from resnetkit.data.sources.sheets import cell_text
-from resnetkit.data.sources.tables import LABEL_HEADINGS, Table, find_column
+from resnetkit.data.sources.tables.columns import GROUP_HEADINGS, SPLIT_HEADINGS
+from resnetkit.data.sources.tables.finder import Finder
+from resnetkit.data.sources.tables.labelled import Labelled
+from resnetkit.data.sources.tables.sheets import cell_text
+from resnetkit.data.sources.tables.table import LABEL_HEADINGS, Table, find_column
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import some
 
@@ -91,6 +91,13 @@ class ParquetImages(Images):
         start, end = self._spooled[number, group][row : row + 2].tolist()
         self._spool.seek(start)
         return self._spool.read(end - start)
+
+
+def read(path: Path, options: DataOptions) -> Listing | None:
+    """One file that holds pictures. One that only names them is a table like any other."""
+    return (
+        from_parquet(str(path), [path], path, options) if path.is_file() and hold_pictures([path]) else None
+    )
 
 
 def from_parquet(
@@ -172,15 +179,12 @@ def _reading(path: Path) -> Iterator[None]:
         raise UserError(f"Cannot read {path}: {cause}.") from error
 
 
-def names_files(path: Path) -> bool:
-    """Whether it is a table about pictures that lie elsewhere."""
-    with _reading(path):
-        return not any(_holds_images(field.type) for field in pq.read_schema(path))
-
-
-def records(path: Path) -> list[dict[str, Any]]:
-    with _reading(path):
-        return pq.read_table(path).to_pylist()
+def hold_pictures(paths: Sequence[Path]) -> bool:
+    for path in paths:
+        with _reading(path):
+            if any(_holds_images(field.type) for field in pq.read_schema(path)):
+                return True
+    return False
 
 
 def _open(path: Path, options: DataOptions) -> tuple[Shard, dict[str, list[str]], dict[str, Sequence[str]]]:

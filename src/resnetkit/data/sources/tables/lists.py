@@ -4,10 +4,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from resnetkit.data.sources import archives, sheets
-from resnetkit.data.sources.finder import Finder, root_of
+from resnetkit.data.sources import archives
 from resnetkit.data.sources.options import Column
-from resnetkit.data.sources.tables import NoPictures, read_tables
+from resnetkit.data.sources.tables import sheets
+from resnetkit.data.sources.tables.finder import Finder, root_of
+from resnetkit.data.sources.tables.table import NoPictures, read_tables
 from resnetkit.support.errors import UserError
 
 

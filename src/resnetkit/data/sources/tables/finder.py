@@ -10,9 +10,9 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from resnetkit.data.sources.folders.masks import MASK_FOLDER
+from resnetkit.data.sources.folders.tree import Tree
 from resnetkit.data.sources.listing import class_name, split_of, words
-from resnetkit.data.sources.masks import MASK_FOLDER
-from resnetkit.data.sources.tree import Tree
 from resnetkit.data.sources.walking import has_suffix, walk
 
 WHOLE_NUMBER = re.compile(r"0*(\d+?)(?:\.0+)?")

@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from resnetkit.data.sources.folders.tree import Folder
 from resnetkit.data.sources.listing import SPLIT_WORDS, TRAIN, split_of, words
 from resnetkit.data.sources.reading import Reading, several_readings
-from resnetkit.data.sources.tree import Folder
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import counted, some
 

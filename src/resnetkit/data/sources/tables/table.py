@@ -8,12 +8,12 @@ from functools import cached_property
 from itertools import pairwise, zip_longest
 from pathlib import Path
 
-from resnetkit.data.sources.finder import Finder, Hint, key
-from resnetkit.data.sources.folders import NEARLY_ALL, plain_split
+from resnetkit.data.sources.folders.classes import NEARLY_ALL, plain_split
 from resnetkit.data.sources.listing import TEST, TRAIN, split_of
 from resnetkit.data.sources.options import Column
 from resnetkit.data.sources.reading import several_readings
-from resnetkit.data.sources.sheets import TEXTS, TOP, Row, Sheet, holds_numbers, read_sheets, sampled
+from resnetkit.data.sources.tables.finder import Finder, Hint, key
+from resnetkit.data.sources.tables.sheets import TEXTS, TOP, Row, Sheet, holds_numbers, read_sheets, sampled
 from resnetkit.data.sources.walking import has_suffix
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import some

@@ -8,11 +8,11 @@ from math import isnan
 from typing import Any
 
 from resnetkit.data.sources.cells import NO_LABEL, NUMBER, TRUTHS, Label, cleaned, is_missing, number
-from resnetkit.data.sources.finder import key
-from resnetkit.data.sources.folders import NEARLY_ALL
+from resnetkit.data.sources.folders.classes import NEARLY_ALL
 from resnetkit.data.sources.listing import TEST, TRAIN, split_of, words
 from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
-from resnetkit.data.sources.tables import LABEL_HEADINGS, Table, bare, counts_rows, find_column, quoted
+from resnetkit.data.sources.tables.finder import key
+from resnetkit.data.sources.tables.table import LABEL_HEADINGS, Table, bare, counts_rows, find_column, quoted
 from resnetkit.data.sources.walking import has_suffix
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import counted, some

@@ -15,6 +15,7 @@ from numpy.lib import format as npy
 
 from resnetkit.data.sources.arrays import from_arrays, too_large
 from resnetkit.data.sources.listing import SPLIT_WORDS, TRAIN, Listing, split_of, words
+from resnetkit.data.sources.options import DataOptions
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import some
 
@@ -81,6 +82,15 @@ class ArrayNames:
         )
 
 
+def read(path: Path, options: DataOptions) -> Listing | None:
+    """An `.npz` file, or an `.npy` file with those beside it."""
+    if not path.is_file():
+        return None
+    options.refuse(path)
+    is_packed = path.suffix.lower() == ".npz"
+    return _from_npz(path) if is_packed else from_npy(path.parent, sorted(path.parent.rglob("[!.]*.npy")))
+
+
 def from_npy(folder: Path, paths: list[Path]) -> Listing:
     used = ArrayNames.among(folder, [path.relative_to(folder).as_posix() for path in paths])
     listing = used.listing({name: _load(folder / name) for name in used.all})
@@ -99,7 +109,7 @@ def _load(path: Path) -> np.ndarray:
         ) from error
 
 
-def from_npz(path: Path) -> Listing:
+def _from_npz(path: Path) -> Listing:
     """Arrays named as Keras does (`x_train`, `y_test`), as MedMNIST does (`val_images`), or `x` and `y`."""
     try:
         with zipfile.ZipFile(path) as file:

@@ -11,22 +11,24 @@ import numpy as np
 
 from resnetkit.data.sources.arrays import from_arrays
 from resnetkit.data.sources.cells import NUMBER
-from resnetkit.data.sources.finder import Finder
-from resnetkit.data.sources.labelled import Labelled
 from resnetkit.data.sources.listing import Listing, split_of
 from resnetkit.data.sources.options import DataOptions
-from resnetkit.data.sources.sheets import read_sheets, read_text
-from resnetkit.data.sources.tables import LABEL_HEADINGS, Table, find_column
+from resnetkit.data.sources.tables.finder import Finder
+from resnetkit.data.sources.tables.labelled import Labelled
+from resnetkit.data.sources.tables.sheets import read_sheets, read_text
+from resnetkit.data.sources.tables.table import LABEL_HEADINGS, Table, find_column
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import some
 
 FEWEST_PIXELS = 64
 
 
+def read(path: Path, options: DataOptions) -> Listing | None:
+    return from_pixel_tables(path, [path], options) if path.is_file() and holds_pixels(path) else None
+
+
 def holds_pixels(path: Path) -> bool:
     """Whether its second line, or a cell of it, is a long row of numbers."""
-    if path.suffix.lower() != ".csv":
-        return False
     with path.open(encoding="utf-8", errors="replace") as file:
         _, cells = file.readline(2**22), file.readline(2**22).strip().split(",")
     cells = max(cells, key=len).strip('"').split() if len(cells) < FEWEST_PIXELS else cells

@@ -1,0 +1,1 @@
+"""Files that hold the pictures themselves. `paths.FORMATS` lists these modules."""
