@@ -54,3 +54,14 @@ def test_the_closed_form_is_a_fit_without_each_picture():
         weights = torch.linalg.solve(x.T @ x + mirror.RIDGE * torch.eye(5), x.T @ y)
         torch.testing.assert_close(ours[0][index], plain[index] @ weights)
         torch.testing.assert_close(ours[1][index], mirrored[index] @ weights)
+
+
+def test_labels_and_numbers_that_a_mirror_would_change_are_not_mirrored():
+    images, labels = arrows(400, 32, [LEFT, RIGHT, UP, DOWN])
+    sideways = np.column_stack([labels == 0, labels < 2, labels == 2])
+    assert not flips((images, sideways))
+    assert flips((images, sideways[:, 1:]))
+    height, across = np.array([0, 0, 0.5, -0.5])[labels], np.array([-0.5, 0.5, 0, 0])[labels]
+    assert flips((images, height))
+    assert not flips((images, np.column_stack([height, across])))
+    assert not flips((images, np.column_stack([height, np.random.default_rng(0).random(400)])))
