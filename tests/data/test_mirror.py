@@ -58,7 +58,7 @@ def test_the_closed_form_is_a_fit_without_each_picture():
 
 def test_labels_and_numbers_that_a_mirror_would_change_are_not_mirrored():
     images, labels = arrows(400, 32, [LEFT, RIGHT, UP, DOWN])
-    sideways = np.column_stack([labels == 0, labels < 2, labels == 2])
+    sideways = np.column_stack([labels == 0, labels < 2, labels == 2, labels > 1])
     assert not flips((images, sideways))
     assert flips((images, sideways[:, 1:]))
     height, across = np.array([0, 0, 0.5, -0.5])[labels], np.array([-0.5, 0.5, 0, 0])[labels]

@@ -133,8 +133,7 @@ class _Mapped(NamedTuple):
 def _open(preprocessing: Preprocessing, source: Any) -> tuple[np.ndarray, Image.Image] | str:
     """The network's input and the photo to draw on, or why there are none."""
     try:
-        image = preprocessing.decode(source)
-        return preprocessing.resize(image), shrunk(image, FILE_SIDE)
+        return preprocessing.load(source), shrunk(preprocessing.decode(source), FILE_SIDE)
     except UserError as error:
         return cause_of(error)
 

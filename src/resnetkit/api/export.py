@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from resnetkit.api.loading import Model, load
 from resnetkit.api.training_data import open_for
-from resnetkit.data import DataOptions
+from resnetkit.data import DataOptions, Preprocessing
 from resnetkit.data.sources.options import Column, Columns
 from resnetkit.inference.export.state_dict import write_state_dict
 from resnetkit.inference.prediction.confidence import DEFAULT_THRESHOLDS, Thresholds
@@ -41,7 +41,7 @@ ONNX_USAGE = """
     if profile[16:20] == (b"CMYK" if photo.mode == "CMYK" else b"RGB "):
         srgb = ImageCms.createProfile("sRGB")
         photo = ImageCms.profileToProfile(photo, io.BytesIO(profile), srgb, outputMode="RGB")
-    images = np.asarray(photo.convert("RGB"))[None]
+    images = np.asarray(photo.convert("RGB"){to_grey})[None{grey_axis}]
 """
 ONNX_VALUES_USAGE = """
     import json
@@ -51,6 +51,15 @@ ONNX_VALUES_USAGE = """
 
     values = np.atleast_3d(imagecodecs.imread("scan.tif"))  # as measured: the graph holds their range
     images = np.float32(values[..., :3] if values.shape[2] >= 3 else values[..., [0, 0, 0]])[None]
+"""
+ONNX_BANDS_USAGE = """
+    import json
+    import imagecodecs
+    import numpy as np
+    import onnxruntime
+
+    values = np.atleast_3d(imagecodecs.imread("scan.tif"))  # as measured: the graph holds their range
+    images = np.{kind}(values if values.shape[2] == {channels} else np.moveaxis(values, 0, 2))[None]
 """
 ONNX_RUN = """
     session = onnxruntime.InferenceSession({path!r})
@@ -158,12 +167,22 @@ def export(
     with atomic(path) as partial:
         partial.write_bytes(graph.SerializeToString())
     kind = "onnx-int8" if int8 else "onnx"
-    reading, outputs = (
-        ONNX_VALUES_USAGE if classifier.preprocessing.own_range else ONNX_USAGE,
-        output_names(classifier),
-    )
-    usage = _usage(reading + ONNX_RUN, path, outputs=", ".join(outputs), answer=ONNX_ANSWERS[outputs[-2]])
+    outputs = output_names(classifier)
+    facts = {"outputs": ", ".join(outputs), "answer": ONNX_ANSWERS[outputs[-2]]}
+    usage = _usage(_reading(classifier.preprocessing) + ONNX_RUN, path, **facts)
     return Exported(path, kind, path.stat().st_size, usage, difference, comparison)
+
+
+def _reading(preprocessing: Preprocessing) -> str:
+    """The lines that turn a file into the graph's input."""
+    channels, has_range = preprocessing.channels, preprocessing.own_range is not None
+    if channels == 3 and has_range:
+        return ONNX_VALUES_USAGE
+    if has_range or channels not in (1, 3):
+        return ONNX_BANDS_USAGE.format(kind="float32" if has_range else "uint8", channels=channels)
+    return ONNX_USAGE.format(
+        to_grey='.convert("L")' * (channels == 1), grey_axis=", ..., None" * (channels == 1)
+    )
 
 
 def _usage(template: str, path: Path, **facts: Any) -> str:

@@ -234,6 +234,11 @@ class Dataset:
             unlabelled=list(self.unlabelled),
         )
 
+    def in_colour(self) -> Dataset:
+        """With three channels, for grey pictures that meet a network made for colour."""
+        wanted = self.preprocessing.pixel_format._replace(channels=3)
+        return replace(self, preprocessing=self.preprocessing.with_format(wanted))
+
     def with_validation(
         self,
         fraction: float = 0.15,

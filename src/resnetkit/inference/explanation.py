@@ -22,7 +22,7 @@ FINER = 4  # points of a map for each cell of the network's last one, each way
 def activation_maps(
     classifier: Classifier, pictures: np.ndarray, classes: Sequence[int] | np.ndarray
 ) -> np.ndarray:
-    """Maps (N, h, w) from 0 to 1, for uint8 pictures (N, H, W, 3) of the network's size and a class each."""
+    """Maps (N, h, w) from 0 to 1, for pictures (N, H, W, C) of the network's size and a class each."""
     network, size = classifier.network, max(classifier.scorer.lean_batch_size // 4, 1)
     device = device_of(network)
     maps = []

@@ -151,7 +151,7 @@ class Recipe(Optimisation):
         train = replace(dataset, preprocessing=sized).train
         pictures = train.pictures(sized, progress)
         mean, std = FIXED_STATISTICS.get(self.normalise) or train.statistics()
-        preprocessing = replace(sized, mean=mean, std=std)
+        preprocessing = replace(sized, mean=mean, std=std).with_format(sized.pixel_format)
         if self.normalise != "pixels":
             return preprocessing
         total = sum(pictures[start : start + 256].sum(0, np.float64) for start in range(0, len(train), 256))

@@ -37,8 +37,15 @@ def open_data(
 
     size, options = validated(Sized, overrides.fields_of(Sized)).size, DataOptions.among(overrides.values)
     dataset = open_dataset(source, progress=notes, size=size, on_listed=announce, options=options)
+    if module is not None and dataset.preprocessing.channels == 1 and _takes_colour(module):
+        dataset = dataset.in_colour()
     name, _ = choose_recipe(dataset.size, overrides, module)
     return dataset.for_training(notes, keep_all=recipe_named(name).published), name
+
+
+def _takes_colour(module: nn.Module) -> bool:
+    """Whether a user's own module needs grey pictures as RGB. One without a convolution is taken to."""
+    return next((layer.in_channels for layer in module.modules() if isinstance(layer, nn.Conv2d)), 3) != 1
 
 
 def choose_recipe(size: tuple[int, int], overrides: Overrides, module: nn.Module | None) -> tuple[str, str]:

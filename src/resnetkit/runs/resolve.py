@@ -70,7 +70,10 @@ def _model(
     if module is not None:
         return ModelChoice(name, module=module)
     changes = overrides.fields_of(Architecture)
-    for key, value in {"num_classes": len(dataset.classes), "in_channels": 3}.items():
+    for key, value in {
+        "num_classes": len(dataset.classes),
+        "in_channels": dataset.preprocessing.channels,
+    }.items():
         if changes.setdefault(key, value) != value:
             raise UserError(f"The data decides {key}, and makes it {value}.")
     return kind.choose_model(name, changes, dataset, progress)

@@ -73,10 +73,10 @@ class Sample:
 def sample(split: Split, count: int, preprocessing: Preprocessing, progress: Progress) -> Sample:
     """Up to `count` pictures, evenly from the classes, and the same ones every time."""
     chosen = split.sample(count)
-    pictures = np.empty((len(chosen), *preprocessing.size, 3), np.uint8)
+    pictures = np.empty((len(chosen), *preprocessing.shape), preprocessing.pixel_format.dtype)
     with progress.task("Choosing pictures", len(chosen), "images") as advance:
         for index, picture in enumerate(pictures):
-            picture[:] = preprocessing.resize(chosen.image(index))
+            picture[:] = preprocessing.load(chosen.dataset.store.images[int(chosen.rows[index])])
             advance(1)
     dataset = split.dataset
     origin = SampleInfo(dataset.name, split.name, len(chosen), len(split), preprocessing.size, dataset.size)
@@ -87,4 +87,4 @@ def shrunk(dataset: Dataset, side: int) -> Preprocessing:
     """Whole pictures of at most `side` pixels each way, standardised as the training split is."""
     mean, std = dataset.train.statistics()
     size = min(dataset.size[0], side), min(dataset.size[1], side)
-    return Preprocessing(size, mean=mean, std=std, value_range=dataset.preprocessing.value_range)
+    return Preprocessing(size, mean=mean, std=std).with_format(dataset.preprocessing.pixel_format)

@@ -61,6 +61,7 @@ class Twin(NamedTuple):
 
     def architecture(self, dataset: Dataset, **options: object) -> Architecture:
         options |= {"plain": self.plain, "num_classes": len(dataset.classes)}
+        options["in_channels"] = dataset.preprocessing.channels
         return replace(architecture(f"resnet{self.depth}-cifar", **options), name=self.name)
 
 

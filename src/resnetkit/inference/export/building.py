@@ -7,6 +7,7 @@ import numpy as np
 from onnx import ModelProto
 
 from resnetkit.data import Dataset, Split
+from resnetkit.data.images.decoding import decode_levels
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.evaluation.splits import choose_split, unseen
 from resnetkit.inference.export.checking import check
@@ -61,8 +62,12 @@ def _first_split(dataset: Dataset) -> Split:
 
 def _real_pictures(dataset: Dataset) -> Iterator[np.ndarray]:
     split = _first_split(dataset).sample(CHECKED_PICTURES)
-    for index in range(len(split)):
-        yield np.asarray(split.image(index))[None]
+    store = dataset.store
+    for row in split.rows.tolist():
+        if store.format.is_plain:  # A large photo is reduced as it is decoded.
+            yield np.atleast_3d(store.image(row).convert("L" if store.format.channels == 1 else "RGB"))[None]
+        else:
+            yield np.ascontiguousarray(decode_levels(store.images[row], store.format))[None]
 
 
 def _pictures_to_score(

@@ -22,7 +22,7 @@ PIXEL_TOLERANCE = 1.0  # levels, on average: two resizers round differently
 
 
 class Runtime:
-    """An ONNX model on the CPU, for 8-bit pictures. One that takes a `value_range` gets them in that."""
+    """An ONNX model on the CPU, for levels. One that takes a `value_range` gets them in that."""
 
     def __init__(self, model: onnx.ModelProto, value_range: Range | None = None) -> None:
         options = onnxruntime.SessionOptions()
@@ -65,13 +65,18 @@ def check(
     run, resize = (
         Runtime(graph, preprocessing.own_range) for graph in (model, resizing_graph(preprocessing))
     )
-    height, width = preprocessing.size
+    height, width, channels = preprocessing.shape
     shapes = [(3, height, width), (1, 2 * height + 1, 3 * width), (2, height + 9, max(width - 5, 1))]
     worst = 0.0
-    for pictures in [*(_made_up(*shape) for shape in shapes), *real]:
+    for pictures in [
+        *(_made_up(*shape, channels).astype(preprocessing.pixel_format.dtype) for shape in shapes),
+        *real,
+    ]:
         (resized,) = resize(pictures)
-        pillows = np.stack([preprocessing.resize(Image.fromarray(picture)) for picture in pictures])
-        _require(np.abs(resized.astype(int) - pillows).mean() <= PIXEL_TOLERANCE, "resize as the model does")
+        pillows = np.stack([preprocessing.resize(picture) for picture in pictures])
+        _require(
+            np.abs(resized.astype(float) - pillows).mean() <= PIXEL_TOLERANCE, "resize as the model does"
+        )
 
         scores = classifier.scorer.score(resized)
         if not scores.logits.isfinite().all():
@@ -95,10 +100,12 @@ def _require(holds: object, what: str) -> None:
         raise UserError(f"In ONNX Runtime the exported graph does not {what}, so nothing was written.")
 
 
-def _made_up(count: int, height: int, width: int) -> np.ndarray:
+def _made_up(count: int, height: int, width: int, channels: int) -> np.ndarray:
     """Patches of colour with some grain: enough structure that a wrong crop, mirror or filter shows."""
     random = np.random.default_rng(height * width)
-    coarse = random.integers(16, 240, (count, 5, 7, 3), np.uint8)
-    pictures = (Image.fromarray(one).resize((width, height), Image.Resampling.BILINEAR) for one in coarse)
-    smooth = np.stack([np.asarray(picture) for picture in pictures])
-    return (smooth + random.integers(-16, 16, smooth.shape)).astype(np.uint8)
+    coarse = random.integers(16, 240, (count * channels, 5, 7), np.uint8)
+    planes = [
+        np.asarray(Image.fromarray(one).resize((width, height), Image.Resampling.BILINEAR)) for one in coarse
+    ]
+    smooth = np.reshape(planes, (count, channels, height, width)).transpose(0, 2, 3, 1)
+    return (smooth + random.integers(-16, 16, smooth.shape)).astype(np.uint8, order="C")

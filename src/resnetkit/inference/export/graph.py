@@ -49,7 +49,11 @@ def output_names(classifier: Classifier) -> list[str]:
 def network_graph(classifier: Classifier, thresholds: Thresholds) -> onnx.ModelProto:
     """The graph for pictures that already have the network's size."""
     deployed = _Deployed(classifier, thresholds)
-    example = torch.zeros(2, *classifier.preprocessing.size, 3, dtype=torch.uint8)
+    example = torch.zeros(
+        2,
+        *classifier.preprocessing.shape,
+        dtype=torch.float32 if classifier.preprocessing.deep else torch.uint8,
+    )
     try:
         with evaluating(deployed), quietly():
             program = torch.onnx.export(
@@ -91,38 +95,45 @@ def finished(network: onnx.ModelProto, classifier: Classifier, thresholds: Thres
     onnx.helper.set_model_props(model, {key: json.dumps(plain(value)) for key, value in facts.items()})
     model.graph.name = classifier.architecture.name if classifier.architecture else "classifier"
     kind = "float32 values of" if classifier.preprocessing.own_range else "uint8"
+    channels = classifier.preprocessing.channels
+    colours = {1: "grey ", 3: "RGB "}.get(channels, "")
     model.doc_string = model.graph.doc_string = (
-        f"Takes {kind} upright RGB pictures (batch, height, width, 3)."
+        f"Takes {kind} upright {colours}pictures (batch, height, width, {channels})."
     )
     return model
 
 
 def resizing_graph(preprocessing: Preprocessing) -> onnx.ModelProto:
     """`Preprocessing.load` in ONNX's own syntax, for a height and width that are known only at run time."""
-    height, width = preprocessing.size
+    height, width, channels = preprocessing.shape
     before, after = _STRETCH if preprocessing.fit == "stretch" else _crop(preprocessing)
     resize = f"Resize <{_FILTERS[preprocessing.interpolation]}, antialias = 1, exclude_outside = 1>"
-    kind, to_bytes = ("uint8", f"pixels = Identity ({INPUT})")
+    kind, to_levels = "uint8", f"pixels = Identity ({INPUT})"
     if preprocessing.own_range:
-        kind, to_bytes = "float", _to_bytes(*preprocessing.own_range)
+        kind, to_levels = "float", _to_levels(*preprocessing.own_range, preprocessing.deep)
+    # Bytes cannot leave their range, but a bicubic filter takes floats past it.
+    levels, kept = (
+        ("float", "Clip (fitted, lowest, highest)") if preprocessing.deep else ("uint8", "Identity (fitted)")
+    )
     return onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["": {OPSET}]>
-        resizing ({kind}[batch, height, width, 3] {INPUT})
-        => (uint8[batch, {height}, {width}, 3] {RESIZED}) {{
+        resizing ({kind}[batch, height, width, {channels}] {INPUT})
+        => ({levels}[batch, {height}, {width}, {channels}] {RESIZED}) {{
             size = Constant <value_ints = [{height}, {width}]> ()
-            {to_bytes}
+            {to_levels}
             planes = Transpose <perm = [0, 3, 1, 2]> (pixels)
             {before}
             leading = Shape <end = 2> (planes)
             scaled_shape = Concat <axis = 0> (leading, scaled_size)
             scaled = {resize} (planes, , , scaled_shape)
             {after}
-            {RESIZED} = Transpose <perm = [0, 2, 3, 1]> (fitted)
+            kept = {kept}
+            {RESIZED} = Transpose <perm = [0, 2, 3, 1]> (kept)
         }}
     """)
 
 
-def _to_bytes(black: float, white: float) -> str:
+def _to_levels(black: float, white: float, deep: bool) -> str:
     """The steps from values in this range to levels. NaN is black."""
     return f"""
         black = Constant <value_float = {black:.9e}> ()
@@ -134,8 +145,8 @@ def _to_bytes(black: float, white: float) -> str:
         light = Where (has_light, above_black, lowest)
         levels = Mul (light, gain)
         clipped = Min (levels, highest)
-        rounded = Round (clipped)
-        pixels = Cast <to = 2> (rounded)
+        {"" if deep else "rounded = Round (clipped)"}
+        pixels = {"Identity (clipped)" if deep else "Cast <to = 2> (rounded)"}
     """
 
 

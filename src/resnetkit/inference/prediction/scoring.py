@@ -81,7 +81,7 @@ class _Parts(nn.Module):
 
 
 class Scorer(nn.Module):
-    """From uint8 pictures (N, H, W, 3) of the network's size to their `Scores`."""
+    """From pictures (N, H, W, C) of the network's size to their `Scores`."""
 
     def __init__(self, network: nn.Module, preprocessing: Preprocessing, views: Views) -> None:
         super().__init__()

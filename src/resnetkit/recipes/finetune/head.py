@@ -26,7 +26,7 @@ def linear_head(classifier: Classifier) -> nn.Linear | None:
         return None
     if classifier.scorer.ours:
         return head
-    scores = classifier.scorer.score(np.full((1, *classifier.preprocessing.size, 3), 99, np.uint8))
+    scores = classifier.scorer.score(np.full((1, *classifier.preprocessing.shape), 99, np.uint8))
     if (scores.features.shape[1], scores.logits.shape[1]) != (head.in_features, head.out_features):
         return None
     with torch.no_grad():  # A log-softmax after it changes nothing.

@@ -9,7 +9,7 @@ import torch
 from resnetkit.data import Dataset, Preprocessing
 from resnetkit.data.sources.hub import HubError
 from resnetkit.inference import Classifier, load_network
-from resnetkit.models import Architecture, Network
+from resnetkit.models import Architecture, Network, adapt_channels
 from resnetkit.models.building import assemble
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
@@ -34,9 +34,14 @@ def load_start(name: str, progress: Progress) -> Classifier:
 
 def preprocessing_from(start: Classifier, dataset: Dataset, size: tuple[int, int]) -> Preprocessing:
     """Whole pictures, even if the starting model took crops, normalised as its layers expect."""
-    given = start.preprocessing
+    given = start.preprocessing.with_format(dataset.preprocessing.pixel_format)
     if given.mean_image is not None and given.size != size:
         raise UserError(f"The starting model subtracts a mean image, so it takes only the size {given.size}.")
+    if (
+        not given.pixel_format.is_plain
+    ):  # Measurements lie anywhere in their range, each band in its own place.
+        mean, std = dataset.train.statistics()
+        return replace(dataset.preprocessing, size=size, mean=mean, std=std)
     statistics: dict[str, Any] = {"mean": given.mean, "std": given.std, "mean_image": given.mean_image}
     return replace(dataset.preprocessing, size=size, **statistics)
 
@@ -52,7 +57,7 @@ def with_new_head(start: Classifier, changes: Mapping[str, Any]) -> Architecture
 
 def new_network(design: Architecture, start: Classifier, device: torch.device) -> Network:
     assert isinstance(start.network, Network)
-    network, given = assemble(design), start.network.state_dict()
+    network, given = assemble(design), adapt_channels(start.network.state_dict(), design.in_channels)
     weights = network.state_dict()
     network.load_state_dict(weights | {key: given[key] for key in weights if not key.startswith(HEAD_PARTS)})
     for block, original in zip(network.blocks(), start.network.blocks(), strict=True):
