@@ -95,5 +95,5 @@ def test_twins_start_from_the_same_weights_and_leave_the_callers_random_state():
     )
     torch.testing.assert_close(plain.state_dict(), residual.state_dict(), rtol=0, atol=0)
     assert not torch.equal(other.conv1.weight, residual.conv1.weight)
-    assert sum(parameter.numel() for parameter in plain.parameters()) == 269_722
+    assert sum(parameter.numel() for parameter in plain.parameters()) == 269_722 - 2 * 16 * 9  # In grey.
     assert torch.equal(torch.get_rng_state(), before)

@@ -65,7 +65,8 @@ def _real_pictures(dataset: Dataset) -> Iterator[np.ndarray]:
     store = dataset.store
     for row in split.rows.tolist():
         if store.format.is_plain:  # A large photo is reduced as it is decoded.
-            yield np.atleast_3d(store.image(row).convert("L" if store.format.channels == 1 else "RGB"))[None]
+            image = store.image(row).convert("L" if store.format.channels == 1 else "RGB")
+            yield np.atleast_3d(np.asarray(image))[None]
         else:
             yield np.ascontiguousarray(decode_levels(store.images[row], store.format))[None]
 
