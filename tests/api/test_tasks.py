@@ -138,7 +138,10 @@ def test_the_report_has_the_tasks_own_parts(case, tmp_path):
     options = DataOptions(task=classifier.task.name)
     split = open_dataset(splits, options=options).splits["test"]
     found, path = evaluate(classifier, split), tmp_path / "report.html"
-    write_run_report(path, classifier, found, split, title="t", records=[], settings={}, notes=[], seconds=1)
+    settings = {} if classifier.task.name == "regression" else {"recall": {"1": 0.99}}
+    write_run_report(
+        path, classifier, found, split, title="t", records=[], settings=settings, notes=[], seconds=1
+    )
     page, score = Page(path.read_text(encoding="utf-8")), found.metrics.per_class[1]
     charts = " ".join(image["alt"] for image in page.images("svg"))
     assert page.is_self_contained() and "Answered" in page.text
@@ -146,7 +149,7 @@ def test_the_report_has_the_tasks_own_parts(case, tmp_path):
         assert "predicted against true" in charts and f"{score.baseline_error:.4g}" in page.texts
     else:
         assert "ROC curve" in charts and "Precision and recall" in charts
-        assert f"{score.false_alarm_rate:.1%}" in page.text
+        assert f"The price is {score.false_alarms} false alarms, {score.false_alarm_rate:.1%} of" in page.text
 
 
 def test_the_commands_give_each_tasks_keys(case, tmp_path, monkeypatch):

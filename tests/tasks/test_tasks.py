@@ -43,8 +43,8 @@ def test_each_label_gets_the_threshold_with_the_best_f1(seed):
 
 
 @pytest.mark.parametrize("name", ["single-label", "multi-label"])
-@pytest.mark.parametrize(("count", "share"), [(25, 0.95), (200, 0.95), (60, 0.3)])
-def test_new_pictures_are_found_as_often_as_asked(name, count, share):
+@pytest.mark.parametrize(("count", "share"), [(30, 0.95), (200, 0.95), (60, 0.3)])
+def test_new_pictures_are_found_as_often_as_asked_three_times_in_four(name, count, share):
     random, recalls = np.random.default_rng(0), []
 
     def draw(each):
@@ -58,9 +58,9 @@ def test_new_pictures_are_found_as_often_as_asked(name, count, share):
         outputs, labels = draw(count)
         task = task_for(name, labels).with_recall({"b": share}, "abc", outputs, labels)
         assert task.metrics(task.read(outputs), labels, "abc").per_class[1].recall >= share
-        outputs, labels = draw(200)
+        outputs, labels = draw(1000)
         recalls.append(task.metrics(task.read(outputs), labels, "abc").per_class[1].recall)
-    assert share - 0.01 < np.mean(recalls) < share + 0.03
+    assert 0.68 < np.mean(np.array(recalls) >= share) < 0.9
 
 
 def test_the_answer_with_a_threshold_comes_first_and_the_others_keep_their_order():

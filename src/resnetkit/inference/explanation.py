@@ -68,18 +68,16 @@ def _from_head(network: Network, task: Task, images: Tensor, classes: Tensor) ->
         stages = network.stages(images)
     if isinstance(network, ExtendedResNet) and network.covariance is not None:
         rows = task.evidence(network.fc.weight.detach().T).T[classes]
-        return _from_covariance(network, network.covariance.reduce(stages[-2]), stages[-1], rows)
+        parts = _from_covariance(network, network.covariance.reduce(stages[-2]), stages[-1], rows)
+        # Such a head finds some evidence in a plain background too, which would show as speckle.
+        return task.above_baseline(parts).relu() * stages[-1].detach().norm(dim=1)
     features = stages[-1].requires_grad_()
-    return _weighted(
-        features, task.evidence(network.fc(network.pool(features))).gather(1, classes[:, None]).sum()
-    )
+    evidence = task.evidence(network.fc(network.pool(features))).gather(1, classes[:, None])
+    return task.above_baseline(_weighted(features, evidence.sum()))
 
 
 def _from_covariance(network: Network, reduced: Tensor, last: Tensor, rows: Tensor) -> Tensor:
-    """Each place's part in the logit of the head's `rows`, weighted by the last stage's strength there.
-
-    Such a head finds some evidence in a plain background too, which would show as speckle.
-    """
+    """Each place's part in the logits of the head's `rows`."""
     reduced, last = reduced.detach().requires_grad_(), last.requires_grad_()
     pooled, root = network.pool(last), covariance_root(reduced)
     weights = rows.split([pooled.shape[1], root.shape[1]], dim=1)
@@ -93,7 +91,7 @@ def _from_covariance(network: Network, reduced: Tensor, last: Tensor, rows: Tens
         shares = F.normalize(reduced.square().sum(1), p=1, dim=(1, 2))
         fine = (reduced * gradient).sum(1) + whole[:, None, None] * shares
         fine = 4 * F.avg_pool2d(F.avg_pool2d(fine, 3, 1, 1), 3, 2, 1)  # onto the last stage's cells
-        return (coarse + fine).relu() * last.norm(dim=1)
+        return coarse + fine
 
 
 @torch.enable_grad()
@@ -119,7 +117,7 @@ def _from_gradient(network: nn.Module, task: Task, images: Tensor, classes: Tens
             hook.remove()
     if not maps or maps[0] is images or not maps[0].requires_grad:
         raise UserError("This model has no feature map, so there is no class activation map to draw.")
-    return _weighted(maps[0], task.evidence(logits).gather(1, classes[:, None]).sum())
+    return task.above_baseline(_weighted(maps[0], task.evidence(logits).gather(1, classes[:, None]).sum()))
 
 
 def _weighted(features: Tensor, evidence: Tensor) -> Tensor:

@@ -49,7 +49,7 @@ class RunReport:
 def run_page(report: RunReport) -> str:
     evaluation, metrics = report.evaluation, report.evaluation.metrics
     per_class, weakest_first = list(metrics.per_class), False
-    parts: dict[str, Any] = {}
+    parts: dict[str, Any] = {"priced": [s for s in per_class if s.name in report.settings.get("recall", ())]}
     if isinstance(metrics, RegressionMetrics):
         parts["scatter_charts"] = run_charts.scatter_charts(metrics)
     else:

@@ -26,6 +26,7 @@ class Task(ABC):
     name: str
     metric: ClassVar[str]  # the key of the headline score in results and logs
     nouns: ClassVar[tuple[str, str]]  # what one output stands for, and several
+    sure_from: ClassVar[float] = 0.6  # the least confidence of a calibrated answer that is not ambiguous
     smallest_probability: ClassVar[float] = 1e-12  # that another runtime computes as we do
 
     @classmethod
@@ -91,6 +92,10 @@ class Task(ABC):
     def evidence(self, outputs: Tensor) -> Tensor:
         """The part of the outputs that bears on the answer, which an activation map explains."""
         return outputs
+
+    def above_baseline(self, maps: Tensor) -> Tensor:
+        """Maps (N, h, w) of that evidence, in which a positive place speaks for the output."""
+        return maps
 
     @abstractmethod
     def predicted(self, reading: Reading) -> np.ndarray:

@@ -7,6 +7,8 @@ import numpy as np
 
 from resnetkit.support.errors import UserError
 
+ASSURANCE = 0.75  # that a recall is reached. More would cost many false alarms on a small validation split.
+
 
 @dataclass(frozen=True, eq=False)
 class Curve:
@@ -58,23 +60,26 @@ class Curve:
         return self._below(int(np.argmax(self.hits / (self.hits + self.false_alarms + self.positives))))
 
     def threshold_for(self, recall: float, name: str) -> float:
-        """The highest threshold at which new pictures of the class `name` are found that often, on average.
-
-        A new one is as likely to fall into any of the n + 1 gaps between the n known ones, so this keeps
-        slightly more than that share of them.
-        """
+        """The highest threshold that can be trusted to find that share of new pictures of `name`."""
         if not self.positives:
             raise UserError(f"No validation picture is of {name}, so no threshold can be chosen for it.")
-        return self._below(int(np.searchsorted(self.hits, conformal_rank(recall, self.positives))))
+        needed = self.positives - max(allowed_misses(recall, self.positives), 0)
+        return self._below(int(np.searchsorted(self.hits, needed)))
 
     def _below(self, point: int) -> float:
         """Halfway to the next probability, so that rounding moves no known picture across."""
         return float(np.r_[self.thresholds, 0][point : point + 2].mean())
 
 
-def conformal_rank(share: float, count: int) -> int:
-    """How many of `count` values a limit must cover to cover `share` of new ones. At most all of them."""
-    return min(int(np.ceil(round(share * (count + 1), 9))), count)
+def allowed_misses(recall: float, count: int) -> int:
+    """How many of `count` validation pictures a threshold may miss, or -1 if they are too few to tell.
+
+    A threshold with just that recall would miss more of them at least `ASSURANCE` of the time. One that
+    reached the recall only on the validation pictures would fall short of it on new ones every second time.
+    """
+    from scipy.special import bdtr  # SciPy takes a while to load.
+
+    return int((bdtr(np.arange(count), count, 1 - recall) <= 1 - ASSURANCE).sum()) - 1
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Regression: each picture has one or several numbers."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +12,6 @@ from torch import Tensor, nn
 
 from resnetkit.support.errors import UserError
 from resnetkit.tasks.base import Metrics, Mistake, Reading, Task
-from resnetkit.tasks.curves import conformal_rank
 
 COVERAGE = 0.9
 SQUARED_WITHIN = 0.25  # standard deviations. Beyond, the loss is linear, so one wild label pulls no harder.
@@ -65,7 +65,8 @@ class Regression(Task):
     def calibrated(self, outputs: Tensor, labels: np.ndarray) -> Self:
         """The margin is the error that 90% of new pictures stay within (split conformal prediction)."""
         errors = np.sort(abs(self.read(outputs)["values"].numpy() - labels), axis=0)
-        return replace(self, margin=tuple(errors[conformal_rank(COVERAGE, len(errors)) - 1].tolist()))
+        rank = min(math.ceil(COVERAGE * (len(errors) + 1)), len(errors))
+        return replace(self, margin=tuple(errors[rank - 1].tolist()))
 
     def check_recall(self, recall: Mapping[str, float], classes: Sequence[str]) -> None:
         if recall:
@@ -94,6 +95,10 @@ class Regression(Task):
         """Large outputs are compared by their ratio, which is all that float32 keeps of them."""
         numbers = torch.cat([part.reshape(*part.shape[:2], -1) for part in reading.values()], 2).mT
         return ((numbers - numbers.new_tensor(self.mean)) / numbers.new_tensor(self.std)).asinh()
+
+    def above_baseline(self, maps: Tensor) -> Tensor:
+        """A standard score has no natural zero, so each place is compared with the picture's others."""
+        return maps - maps.mean((1, 2), keepdim=True)
 
     def predicted(self, reading: Reading) -> np.ndarray:
         return reading["values"].numpy()

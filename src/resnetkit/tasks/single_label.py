@@ -33,6 +33,7 @@ class SingleLabel(Task):
 
     metric: ClassVar[str] = "accuracy"
     nouns: ClassVar[tuple[str, str]] = ("class", "classes")
+    sure_from: ClassVar[float] = 0.75  # about the lowest that halves the error rate of a good model's answers
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
         return labels

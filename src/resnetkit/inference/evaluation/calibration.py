@@ -15,10 +15,10 @@ from resnetkit.inference.prediction.confidence import NEIGHBOURS, Calibration, l
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.text import counted
+from resnetkit.tasks.curves import allowed_misses
 
 MAX_REFERENCES = 1024
 MIN_REFERENCES = 100  # with fewer validation pictures, training pictures make up the number
-THRESHOLD = 0.75  # about the lowest that halves the error rate of a good model's sure answers
 
 
 def calibrate(
@@ -50,7 +50,7 @@ def calibrate(
     logits = logits[:count]
     task = classifier.task.calibrated(logits, held_out.labels)
     task = task.with_recall(recall or {}, classifier.classes, logits, held_out.labels)
-    calibration = Calibration(references, likenesses[likenesses.isfinite()], THRESHOLD)
+    calibration = Calibration(references, likenesses[likenesses.isfinite()], task.sure_from)
     calibrated = replace(classifier, calibration=calibration, task=task)
     vars(calibrated)["scorer"] = classifier.scorer  # keep the accelerated network
 
@@ -61,10 +61,10 @@ def calibrate(
     evaluation = gathered(calibrated, validation, indices, [(logits, one_view_logits[:count], unsure)])
     for name, share in (recall or {}).items():
         support = evaluation.metrics.per_class[classifier.classes.index(name)].support
-        if support / (support + 1) < share:
+        if allowed_misses(share, support) < 0:
             progress.note(
-                f"With only {counted(support, 'validation picture')} of {name}, "
-                f"expect a recall of about {support / (support + 1):.0%} on new ones."
+                f"{counted(support, 'validation picture')} of {name} cannot vouch for a recall of {share:g}. "
+                f"The threshold finds them all, and probably {support / (support + 1):.0%} of new ones."
             )
     return calibrated, evaluation
 
