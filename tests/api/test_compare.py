@@ -100,7 +100,10 @@ def test_runs_of_the_first_release_are_compared_without_a_test_if_their_data_is_
 def test_what_cannot_be_compared_gets_one_line(runs, tmp_path):
     run, numbers = runs["single-label"][1].run, runs["regression"][1].run
     stopped = shutil.copytree(run, tmp_path / "stopped", ignore=shutil.ignore_patterns("result.json"))
+    damaged = shutil.copytree(run, tmp_path / "damaged")
+    (damaged / "metrics.jsonl").write_text('{"epoch')
     for others, message in [
+        ([damaged], "metrics.jsonl is damaged"),
         ([], "two or more"),
         ([numbers], "share no score"),
         ([stopped], "resnet resume"),

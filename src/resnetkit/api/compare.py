@@ -83,7 +83,10 @@ def _finished(folder: RunFolder) -> Run:
 
 def _curves(folder: RunFolder, metric: str) -> dict[str, list[tuple[float, float]]]:
     lines = folder.metrics.read_text(encoding="utf-8").splitlines() if folder.metrics.exists() else []
-    records = list(map(json.loads, lines))
+    try:
+        records = list(map(json.loads, lines))
+    except ValueError as error:
+        raise UserError(f"{folder.metrics} is damaged. Delete it to compare without its curves.") from error
     keys = ("loss", metric, "validation_loss", f"validation_{metric}")
     return {key: [(record["epoch"], record[key]) for record in records if key in record] for key in keys}
 

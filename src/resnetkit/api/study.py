@@ -77,7 +77,7 @@ def study(
     """
     started, progress, folder = time.monotonic(), progress or ConsoleProgress(), Path(out)
     settings, models = _understood(name, options)
-    data_options = DataOptions(file_column, label_column, class_depth)
+    data_options = DataOptions(file_column, label_column, class_depth, "single-label" if models else None)
     _check_folder(folder, data)
     _refuse_strangers(folder, name)
     keep_torch_to_quota()
