@@ -83,11 +83,11 @@ def test_a_call_with_several_arguments():
 
 
 def test_the_summary_names_what_stays_with_pytorch():
-    fast = rk.accelerate(nn.Sequential(layers(), nn.Conv2d(8, 8, 3, groups=2), nn.GELU()))
+    fast = rk.accelerate(nn.Sequential(layers(), nn.Conv2d(8, 8, 3, groups=2), nn.Tanh()))
     assert fast.summary().startswith("On the kernels: convolution.\nLeft to PyTorch: conv2d with groups.\n")
     fast(pictures())
-    assert fast.coverage.left == {"conv2d with groups": 1, "gelu": 1}
-    assert fast.summary().endswith("Left to PyTorch: conv2d with groups; gelu.")
+    assert fast.coverage.left == {"conv2d with groups": 1, "tanh": 1}
+    assert fast.summary().endswith("Left to PyTorch: conv2d with groups; tanh.")
     with torch.autocast("cpu"):
         fast(pictures())
     assert not fast.coverage.fused and "autocast is on" in fast.summary()

@@ -13,6 +13,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from resnetkit.kernels import functions, operators
+from resnetkit.kernels.activations import RELU
 from resnetkit.kernels.convolution import convolution_kernel
 from resnetkit.kernels.finishing import FinishedConvolution
 from resnetkit.kernels.pending import tensor
@@ -33,10 +34,10 @@ class Decisions(TorchFunctionMode):
         self.differing = self.total = 0
 
     def record(self, model, x, on_kernels):
-        def relu(value, original=operators.relu):
-            result = original(value)
+        def activate(value, activation, original=operators.activate):
+            result = original(value, activation)
             with torch.no_grad():
-                self.gates.append(tensor(copy.copy(result)) > 0)
+                self.gates += [tensor(copy.copy(result)) > 0] * (activation == RELU)
             return result
 
         def finished(layer, *args, original=FinishedConvolution.apply):
@@ -62,7 +63,7 @@ class Decisions(TorchFunctionMode):
 
         maps, spies = [], {"pool": pool, "new_map": new_map, "convolve": convolve}
         with (
-            mock.patch.object(operators, "relu", relu),
+            mock.patch.object(operators, "activate", activate),
             mock.patch.multiple(functions, **spies),
             mock.patch.object(FinishedConvolution, "apply", finished),
         ):

@@ -110,6 +110,30 @@ def test_grouped(widths, groups, shape, kernel, stride, flags, scheme, threads):
         assert_matches_float64(model, x)
 
 
+@settings(max_examples=100)
+@given(
+    shape=st.tuples(st.integers(2, 4), st.integers(2, 40) | st.just(300), sides, sides),
+    kernel=st.just((3, 3)) | st.tuples(st.integers(1, 7), st.integers(1, 7)),
+    stride=st.just((1, 1)) | st.tuples(st.integers(1, 3), st.integers(1, 3)),
+    padding=st.tuples(st.integers(0, 3), st.integers(0, 3)),
+    flags=st.tuples(*[st.booleans()] * 4),
+    threads=threads,
+)
+def test_depthwise(shape, kernel, stride, padding, flags, threads):
+    assume(all(side + 2 * pad >= k for side, pad, k in zip(shape[2:], padding, kernel, strict=True)))
+    torch.manual_seed(0)
+    torch.set_num_threads(threads)
+    (channels_last, pooled, input_gradient, weight_gradient), width = flags, shape[1]
+    layer = nn.Conv2d(width, width, kernel, stride, padding, groups=width).requires_grad_(weight_gradient)
+    if channels_last:
+        layer.to(memory_format=torch.channels_last)
+    model = nn.Sequential(layer)
+    if pooled and min(layer(torch.zeros(shape)).shape[2:]) > 1:
+        model.append(nn.MaxPool2d(2))
+    with mock.patch.object(planning, "WORTH_A_THREAD", 0):
+        assert_matches_float64(model, torch.randn(shape, requires_grad=input_gradient))
+
+
 @settings(max_examples=80)
 @given(
     shape=st.tuples(st.integers(1, 3), channels, sides, sides),

@@ -13,6 +13,7 @@ from torch import Tensor, fx
 from torch.nn import functional
 
 from resnetkit.acceleration.layouts import strides_of
+from resnetkit.kernels.activations import Activation, Curve
 from resnetkit.kernels.checks import convolution_obstacle, pool_obstacle
 from resnetkit.kernels.layers import Conv, MaxPool, Norm
 
@@ -36,7 +37,7 @@ class Kind(Enum):
     CONVOLUTION = auto()
     NORM = auto()
     POOL = auto()
-    RELU = auto()
+    ACTIVATION = auto()
     ADD = auto()
     ANY_LAYOUT = auto()  # stays with PyTorch, which may be handed channels-last maps
     OTHER = auto()
@@ -44,7 +45,7 @@ class Kind(Enum):
 
 class Operation(NamedTuple):
     kind: Kind
-    layer: Any = None  # a `Conv`, `Norm` or `MaxPool`, with nodes in place of its tensors
+    layer: Any = None  # an `Activation`, or a `Conv`, `Norm` or `MaxPool` with nodes in place of its tensors
     obstacle: str | None = None  # the setting that keeps such a layer off the kernels
 
 
@@ -126,11 +127,28 @@ def operation_of(node: fx.Node) -> Operation:
         return _layer(_LAYERS[node.target](*node.args[1:], **node.kwargs))
     if writes(node) and not (name in _ELEMENTWISE and all(map(_is_float32, node.all_input_nodes))):
         return Operation(Kind.OTHER)
-    if name == "relu":
-        return Operation(Kind.RELU)
+    if _is_map(x) and (activation := _activation(node)):
+        return Operation(Kind.ACTIVATION, activation)
     if name == "add" and len(node.args) == 2 and not node.kwargs and all(map(_is_map, node.args)):
         return Operation(Kind.ADD if shape_of(x) == shape_of(node.args[1]) else Kind.ANY_LAYOUT)
     return Operation(Kind.ANY_LAYOUT if name in _ELEMENTWISE | _SPATIAL | _REDUCTIONS else Kind.OTHER)
+
+
+def _activation(node: fx.Node) -> Activation | None:
+    name = name_of(node).removesuffix("_")
+    settings = [*node.args[1:], *(each for key, each in node.kwargs.items() if key != "inplace")]
+    match name, [each for each in settings if not isinstance(each, bool)]:
+        case ("relu" | "relu6" | "hardswish" | "silu" | "gelu", []):
+            return Activation(Curve[name.upper()])
+        case ("hardtanh", [0, 6]):
+            return Activation(Curve.RELU6)
+        case ("leaky_relu", []):
+            return Activation(Curve.LEAKY_RELU, 0.01)
+        case ("leaky_relu", [int(leak) | float(leak)]):
+            return Activation(Curve.LEAKY_RELU, float(leak))
+        case ("gelu", ["none" | "tanh" as approximation]):
+            return Activation(Curve.GELU if approximation == "none" else Curve.TANH_GELU)
+    return None
 
 
 def per_channel_operand(node: fx.Node, name: str, x: fx.Node) -> fx.Node | None:

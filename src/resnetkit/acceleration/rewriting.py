@@ -1,4 +1,4 @@
-"""The back end: replaces a graph's convolutions, batch norms, adds, ReLUs and max pools with the kernels.
+"""The back end: replaces a graph's convolutions, batch norms, adds, activations and pools with the kernels.
 
 A value that the kernels made is *internal*: it is channels-last, and its last steps may be put off. It stays
 so only if each of its readers is known to give the same result for any layout and to keep no alias of it.
@@ -28,6 +28,7 @@ from resnetkit.acceleration.operations import (
     writes,
 )
 from resnetkit.kernels import operators
+from resnetkit.kernels.activations import RELU, Curve
 from resnetkit.kernels.checks import halves
 from resnetkit.kernels.finishing import FinishedConvolution
 from resnetkit.kernels.layers import Norm, convolution_in
@@ -36,13 +37,7 @@ from resnetkit.kernels.processor import INT16_GAIN
 from resnetkit.kernels.startup import prepare
 from resnetkit.support.console import ConsoleProgress
 
-_NAMES = {
-    Kind.CONVOLUTION: "convolution",
-    Kind.NORM: "batch norm",
-    Kind.POOL: "max pool",
-    Kind.RELU: "ReLU",
-    Kind.ADD: "add",
-}
+_NAMES = {Kind.CONVOLUTION: "convolution", Kind.NORM: "batch norm", Kind.POOL: "max pool", Kind.ADD: "add"}
 
 
 def backend(
@@ -142,7 +137,7 @@ class Rewriter:
         kind, reads_pending = self.operations[node].kind, self.pending & set(node.all_input_nodes)
         if kind is Kind.CONVOLUTION:
             chain = self._convolution_chain(node)
-        elif kind in (Kind.NORM, Kind.POOL) or (reads_pending and kind in _NAMES and self._is(node, kind)):
+        elif kind in (Kind.NORM, Kind.POOL) or (reads_pending and kind in (Kind.ADD, Kind.ACTIVATION) and self._is(node, kind)):
             chain = [node]
         else:
             return
@@ -164,10 +159,11 @@ class Rewriter:
         else:
             chain += self._frozen_norm(chain[-1])
         if not pooled and not (norm and self.operations[norm].layer.training):
-            for kind in Kind.ADD, Kind.RELU:
+            for kind in Kind.ADD, Kind.ACTIVATION:
                 user = after(kind)
                 distinct = user and len(user.all_input_nodes) == (2 if kind is Kind.ADD else 1)
-                if distinct and user is chain[-1].next and not example(user).requires_grad:
+                finishes = distinct and self.operations[user].layer in (None, RELU)
+                if finishes and user is chain[-1].next and not example(user).requires_grad:
                     chain.append(user)
         return chain
 
@@ -192,15 +188,21 @@ class Rewriter:
             value = self._convolution(x, chain, shared=len(source.users) > 1)
         elif kind is Kind.ADD:
             value = self._call(operators.add, x, self._input(first.args[1], first))
-        elif kind is Kind.RELU:
-            value = self._call(operators.relu, x)
+        elif kind is Kind.ACTIVATION:
+            value = self._call(operators.activate, x, self._layer(layer))
         else:
             function = operators.batch_norm if kind is Kind.NORM else operators.max_pool
             value = self._call(function, x, self._layer(layer))
-        self.coverage.fused["subsample" if name_of(first) == "getitem" else _NAMES[kind]] += 1
+        self.coverage.fused[self._name(first)] += 1
         self.values |= dict.fromkeys(chain, value)
         self.internal.add(last)
         self.pending.add(last)
+
+    def _name(self, node: fx.Node) -> str:
+        kind, layer, _ = self.operations[node]
+        if kind is Kind.ACTIVATION:
+            return "ReLU" if layer == RELU else Curve(layer.curve).name.lower()
+        return "subsample" if name_of(node) == "getitem" else _NAMES[kind]
 
     def _convolution(self, x: fx.Node, chain: list[fx.Node], shared: bool) -> fx.Node:
         layer, norm, shortcut = self._layer(self.conv(*self.operations[chain[0]].layer)), None, None
@@ -216,14 +218,14 @@ class Rewriter:
             elif kind is Kind.ADD:
                 shortcut = self._input(next(each for each in node.args if each is not before), node)
             kinds.append(kind)
-        self.coverage.fused.update(_NAMES[kind] for kind in kinds)
+        self.coverage.fused.update(_NAMES.get(kind, "ReLU") for kind in kinds)
         if Kind.POOL in kinds:
             return self._call(operators.pooled_convolution, x, layer, norm, shared)
         if training or example(chain[-1]).requires_grad:
             return self._call(operators.convolution, x, layer, norm, shared)
         fixed = all(each is None or each.op == "get_attr" for each in (layer, norm))
         return self._call(
-            FinishedConvolution(Kind.RELU in kinds, fixed).apply, x, layer, norm, shortcut, shared
+            FinishedConvolution(Kind.ACTIVATION in kinds, fixed).apply, x, layer, norm, shortcut, shared
         )
 
     def _layer(self, layer: Any) -> fx.Node:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from resnetkit.kernels.activations import Curve
 from resnetkit.kernels.folding import Fold, folded
 from resnetkit.kernels.layers import Conv, Int16Conv, MaxPool, Norm
-from resnetkit.kernels.pending import Pending, laid_out, readable, usable
+from resnetkit.kernels.pending import Pending, laid_out, readable, tensor, usable
 from resnetkit.kernels.planning import Shape
 from resnetkit.kernels.pooling import LARGEST_WINDOW
 from resnetkit.kernels.processor import LANES, PANEL
@@ -43,12 +44,16 @@ def _merged_groups(shape: Sequence[int], groups: int) -> int | None:
     return next((n for n in counts if groups % n == n * inputs % PANEL == n * outputs % PANEL == 0), None)
 
 
+def _is_depthwise(shape: Sequence[int], groups: int) -> bool:
+    return shape[0] == groups and shape[1] == 1
+
+
 def convolution_obstacle(
     shape: Sequence[int], stride: Any, padding: Any, dilation: Any, groups: int
 ) -> str | None:
     """The setting that keeps a convolution off the kernels, if there is one. `shape` is the weight's."""
     strided = _pair(stride) != (1, 1)
-    if groups != 1:
+    if groups != 1 and not _is_depthwise(shape, groups):
         merged = groups > 1 and shape[0] % groups == 0 and _merged_groups(shape, groups)
         if not merged or (merged > 1 and strided):  # With a stride, Winograd cannot make up for the zeros.
             return "groups"
@@ -134,12 +139,15 @@ def checked_convolution(
     if layer.groups > 1:
         merged = _merged_groups(weight.shape, layer.groups) or 1
         weight, shape = _in_bands(weight, layer.groups, merged), shape._replace(bands=layer.groups // merged)
-    if 2 * inputs <= LANES and columns.kernel > 1 and isinstance(value, Tensor) and not value.requires_grad:
+    elif 2 * inputs <= LANES and columns.kernel > 1 and isinstance(value, Tensor) and not value.requires_grad:
         fold, weight, shape = folded(weight, shape)
         return Convolution(Pending(fold(value), fold.seen), weight, bias, shape, fold)
     if not weight.is_contiguous(memory_format=torch.channels_last):
         weight = weight.contiguous()
-    return Convolution(laid_out(value), weight, bias, shape)
+    x = laid_out(value)
+    if x.activation.curve > Curve.RELU and not (shape.depthwise or rows.kernel == columns.kernel == 1):
+        x = laid_out(tensor(x))  # Overlapping windows would each compute it again.
+    return Convolution(x, weight, bias, shape)
 
 
 def _in_bands(weight: Tensor, groups: int, merged: int) -> Tensor:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from resnetkit.kernels.depthwise import convolve_depthwise
 from resnetkit.kernels.filters import Filters, Part, move_filters
 from resnetkit.kernels.launch import Launch, address, helper, kernel, portion
 from resnetkit.kernels.maps import Sink, Source
@@ -184,6 +185,9 @@ def convolution_kernel(jobs: Any, share: int) -> None:
     job = jobs[0]
     layout, filters = job.layout, job.filters
     scratch = job.scratch + share * layout.scratch
+    if filters.band == 1:
+        convolve_depthwise(job, scratch, share)
+        return
     if job.weight and job.packed:
         _pack(job, Part(0, filters.inputs, 0, filters.outputs), job.packed, scratch)
         return

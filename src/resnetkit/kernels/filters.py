@@ -44,7 +44,7 @@ class Filters(NamedTuple):
     tap_offsets: int  # int64 [taps], ascending
     packed_tap: int  # floats between taps in a panel, or between Winograd's 36 places
     packed_panel: int  # and between panels
-    band: int  # a multiple of `PANEL`
+    band: int  # a multiple of `PANEL`, or 1 in a depthwise layer
     band_stride: int  # what each further band adds to a weight's address, besides its outputs
 
 

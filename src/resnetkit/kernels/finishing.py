@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from resnetkit.kernels import operators
+from resnetkit.kernels.activations import RELU, Curve
 from resnetkit.kernels.batch_norm import SCALE, SHIFT, prepare_fit, row
 from resnetkit.kernels.checks import checked_convolution
 from resnetkit.kernels.constants import constants
@@ -36,8 +37,13 @@ class _Call(NamedTuple):
     fold: Fold | None
 
 
+def _finished(value: Any) -> bool:
+    """Whether at most an activation is still to come."""
+    return type(value) is Pending and value.tensor is value.coefficients is value.residual is None
+
+
 def _untouched(value: Any) -> bool:
-    return type(value) is Pending and value.tensor is None and value.plain
+    return _finished(value) and not value.activation.curve
 
 
 def _needs_gradient(*values: Any) -> bool:
@@ -52,9 +58,9 @@ def _identity(x: Tensor) -> Any:
 
 def _shapes(value: Any, shortcut: Any, fold: Fold | None) -> tuple | None:
     """What a call's jobs depend on besides its layers, if its maps come straight from the kernels."""
-    if not (readable(value) if fold else _untouched(value)) or not (shortcut is None or _untouched(shortcut)):
+    if not (readable(value) if fold else _finished(value)) or not (shortcut is None or _untouched(shortcut)):
         return None
-    return value.shape, shortcut and shortcut.shape, torch.get_num_threads()
+    return value.shape, fold or value.activation, shortcut and shortcut.shape, torch.get_num_threads()
 
 
 def _settings(layer: Conv, norm: Norm | None) -> list:
@@ -82,7 +88,7 @@ class FinishedConvolution:
                 return result
         unfinished = operators.convolution(value, layer, norm, keep)
         unfinished = unfinished if shortcut is None else operators.add(unfinished, shortcut)
-        return operators.relu(unfinished) if self.activated else unfinished
+        return operators.activate(unfinished, RELU) if self.activated else unfinished
 
     def _again(self, value: Any, layer: Conv, norm: Norm | None, shortcut: Any) -> Pending | None:
         last = self.last
@@ -112,11 +118,11 @@ class FinishedConvolution:
 
         coefficients, fitting = prepare_fit(out, shape.outputs, bias, norm, None)
         steps = address(residual.raw) if residual else 0, row(coefficients, SCALE), row(coefficients, SHIFT)
-        sink = new_sink(out, out, None, Kind.FINISHED, *steps, self.activated)
+        sink = new_sink(out, out, None, Kind.FINISHED, *steps, Curve.RELU * self.activated)
         constant = constants.get(id(layer.weight))
         forward = plan(shape, weight.stride(), False, torch.get_num_threads(), constant is not None)
         lasting = constant or weight is layer.weight
-        if constant:
+        if constant and forward.prepacked:
             weight = constant.packed_for(forward, weight)
         convolving = prepare_convolution(forward, given.source(), weight, sink)
         fitting.run()

@@ -1,7 +1,7 @@
 """The kernels as autograd functions.
 
 A layer's output travels as a pair: the `raw` map and the `coefficients` that normalise it. Whoever
-reads the pair applies them, with the residual add and the ReLU. On the way back the reader returns,
+reads the pair applies them, with the residual add and the activation. On the way back the reader returns,
 for `raw`, the gradient g of the *normalised* map, and for `coefficients` the two sums over g that
 batch norm needs. The layer that made the pair finishes the gradient as it reads g. Both are linear
 in g, so autograd may add up the returns of several readers. The pair never leaves this package.
@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from resnetkit.kernels import batch_norm
+from resnetkit.kernels.activations import IDENTITY, RELU, Activation
 from resnetkit.kernels.batch_norm import CENTRE, SCALE, SHIFT, row
 from resnetkit.kernels.convolution import NO_SOURCE, convolve
 from resnetkit.kernels.launch import address
@@ -65,48 +66,69 @@ def _refuse_double_backward() -> None:
 
 
 def _source(
-    data: Tensor, scale: int, shift: int, other: Tensor | None, centre: int, slope: int, relu: bool
+    data: Tensor,
+    scale: int,
+    shift: int,
+    other: Tensor | None,
+    centre: int,
+    slope: int,
+    activation: Activation,
 ) -> Source:
     """`data` is channels-last, or else a view whose pixels overlap."""
     _, channels, height, width = data.shape
     strides: tuple[int, ...] = width * channels, channels
     if not data.is_contiguous(memory_format=torch.channels_last):
         strides = data.stride()[2:]
-    return Source(address(data), scale, shift, address(other), centre, slope, relu, height, width, *strides)
+    return Source(
+        address(data), scale, shift, address(other), centre, slope, *activation, height, width, *strides
+    )
 
 
-def new_sink(data: Tensor | None, like: Tensor, sums: Tensor | None, *steps: int) -> Sink:
+def new_sink(data: Tensor | None, like: Tensor, sums: Tensor | None, *steps: Any) -> Sink:
     _, channels, height, width = like.shape
     return Sink(address(data), height, width, channels, address(sums), *steps)
 
 
 class Input(NamedTuple):
-    """`relu?(raw * scale + shift + residual)`, and that map itself once it has been computed."""
+    """`activation(raw * scale + shift + residual)`, and that map itself once it has been computed."""
 
     raw: Tensor
     coefficients: Tensor | None
     residual: Tensor | None
-    relu: bool
+    activation: Activation
     computed: Tensor | None = None
 
     def source(self) -> Source:
         if self.computed is not None:
-            return Input(self.computed, None, None, False).source()
+            return Input(self.computed, None, None, IDENTITY).source()
         identity = _identity(self.raw.shape[1])
         table = identity if self.coefficients is None else self.coefficients
         zeros, ones = row(identity, CENTRE), row(identity, SCALE)
-        return _source(self.raw, row(table, SCALE), row(table, SHIFT), self.residual, zeros, ones, self.relu)
+        return _source(
+            self.raw, row(table, SCALE), row(table, SHIFT), self.residual, zeros, ones, self.activation
+        )
 
     def compute(self) -> Tensor:
         return read_into(new_map(*self.raw.shape), self.source())
 
     def gradient_sink(self, out: Tensor | None, extra: Tensor | None, sums: Tensor | None) -> Sink:
-        gate = self.source() if self.relu else NO_SOURCE
+        """ReLU's slope shows in its result. Any other's needs what it was given."""
+        before = self if self.activation == RELU else self._replace(computed=None)
+        gate = before.source() if self.activation.curve else NO_SOURCE
         centred = (0, 0)
         if sums is not None and self.coefficients is not None:
             centred = address(self.raw), row(self.coefficients, CENTRE)
         return new_sink(
-            out, self.raw, sums, Kind.GRADIENT, address(extra), gate.scale, gate.shift, 0, gate.data, *centred
+            out,
+            self.raw,
+            sums,
+            Kind.GRADIENT,
+            address(extra),
+            gate.scale,
+            gate.shift,
+            *self.activation,
+            gate.data,
+            *centred,
         )
 
 
@@ -124,7 +146,7 @@ def _raw_gradient(
     count = 0 if raw is None else raw.numel() // raw.shape[1]
     found = batch_norm.differentiate(table, sums, channels, count)
     through_statistics = raw, row(table, CENTRE), address(found.slope)
-    return _source(gradient, row(table, SCALE), address(found.offset), *through_statistics, False), found
+    return _source(gradient, row(table, SCALE), address(found.offset), *through_statistics, IDENTITY), found
 
 
 def _wanted(needs: tuple[bool, ...], *gradients: Tensor | None) -> list[Tensor | None]:
@@ -156,7 +178,7 @@ class Convolve(Function):
         raw: Tensor,
         coefficients: Tensor | None,
         residual: Tensor | None,
-        relu: bool,
+        activation: Activation,
         weight: Tensor,
         bias: Tensor | None,
         gamma: Tensor | None,
@@ -166,9 +188,9 @@ class Convolve(Function):
         keep: bool,
         pooled: bool,
     ) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        given = Input(raw, coefficients, residual, relu)
+        given = Input(raw, coefficients, residual, activation)
         if keep:
-            given = Input(raw, coefficients, None, relu, given.compute())
+            given = Input(raw, coefficients, None, activation, given.compute())
         out = new_output(shape, 2 if pooled else 1)
         choices = new_output(shape, 2, torch.uint8) if pooled else None
         sums = batch_norm.new_sums(out.shape[1]) if batch_norm.uses_batch(norm) else None
@@ -180,7 +202,7 @@ class Convolve(Function):
 
         ctx.set_materialize_grads(False)
         _save(ctx, raw, coefficients, given.computed, weight, None if sums is None else out, fitted, choices)
-        ctx.relu, ctx.shape, ctx.out_shape = relu, shape, out.shape
+        ctx.activation, ctx.shape, ctx.out_shape = activation, shape, out.shape
         needs = ctx.needs_input_grad
         varying = (fitted, sums is not None or any(needs[5:8])), (given.computed, any(needs[:3]))
         ctx.mark_non_differentiable(
@@ -193,7 +215,7 @@ class Convolve(Function):
         _refuse_double_backward()
         raw, coefficients, computed, weight, out, fitted, choices = _saved(ctx)
         given, needs, threads = (
-            Input(raw, coefficients, None, ctx.relu, computed),
+            Input(raw, coefficients, None, ctx.activation, computed),
             ctx.needs_input_grad,
             torch.get_num_threads(),
         )
@@ -254,10 +276,12 @@ class Compute(Function):
 
     @staticmethod
     def forward(
-        ctx: Any, raw: Tensor, coefficients: Tensor | None, residual: Tensor | None, relu: bool
+        ctx: Any, raw: Tensor, coefficients: Tensor | None, residual: Tensor | None, activation: Activation
     ) -> Tensor:
-        out = Input(raw, coefficients, residual, relu).compute()
-        _save(ctx, raw if ctx.needs_input_grad[1] else None, coefficients, out if relu else None)
+        out = Input(raw, coefficients, residual, activation).compute()
+        needs_raw = ctx.needs_input_grad[1] or activation not in (IDENTITY, RELU)
+        _save(ctx, raw if needs_raw else None, coefficients, out if activation == RELU else None)
+        ctx.activation = activation
         return out
 
     @staticmethod
@@ -265,9 +289,9 @@ class Compute(Function):
         _refuse_double_backward()
         raw, coefficients, out = _saved(ctx)
         gradient = _dense(gradient)
-        given = Input(gradient if raw is None else raw, coefficients, None, out is not None, out)
-        sums = None if raw is None else batch_norm.new_sums(raw.shape[1])
-        gated = new_map(*gradient.shape) if given.relu else None
+        given = Input(gradient if raw is None else raw, coefficients, None, ctx.activation, out)
+        sums = batch_norm.new_sums(raw.shape[1]) if ctx.needs_input_grad[1] else None
+        gated = new_map(*gradient.shape) if given.activation.curve else None
         if gated is not None or sums is not None:
             write_from(gradient, given.gradient_sink(gated, None, sums))
         return _input_gradients(ctx, gradient if gated is None else gated, sums)
@@ -280,7 +304,7 @@ class Pool(Function):
     def forward(ctx: Any, raw: Tensor, coefficients: Tensor | None, extents: tuple[Extent, Extent]) -> Tensor:
         shape = raw.shape[0], raw.shape[1], extents[0].outputs, extents[1].outputs
         pooled, choices = new_map(*shape), new_map(*shape, dtype=torch.uint8)
-        pool(extents, raw, pooled, choices, Input(raw, coefficients, None, False).source().scale)
+        pool(extents, raw, pooled, choices, Input(raw, coefficients, None, IDENTITY).source().scale)
         _save(ctx, choices)
         ctx.extents, ctx.shape = extents, raw.shape
         return pooled

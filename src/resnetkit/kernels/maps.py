@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from resnetkit.kernels import winograd
+from resnetkit.kernels.activations import CURVES, Curve, at_least
 from resnetkit.kernels.processor import LANES
 from resnetkit.kernels.simd import (
     BYTES,
@@ -35,7 +36,7 @@ from resnetkit.kernels.simd import (
 
 
 class Source(NamedTuple):
-    """The map `relu?(data * scale + shift + (other - centre) * slope)`, with zeros all around it.
+    """The map `activation(data * scale + shift + (other - centre) * slope)`, with zeros all around it.
 
     Going forward that is batch norm, shortcut and activation. Going back, with the gradient as
     `data` and batch norm's input as `other`, it is the gradient through batch norm.
@@ -50,7 +51,8 @@ class Source(NamedTuple):
     other: int
     centre: int
     slope: int
-    relu: int
+    curve: int
+    leak: float
     height: int
     width: int
     row: int  # floats from one row to the next
@@ -65,7 +67,7 @@ class Kind(IntEnum):
     RAW = 0
     # `relu?(result * scale + shift + extra)`: for when batch norm's coefficients are known beforehand.
     FINISHED = 1
-    # Adds `extra`, and zeroes it where `gate * scale + shift` is not positive: where the ReLU was shut.
+    # Adds `extra`, and multiplies by the activation's slope at `gate * scale + shift`.
     # `sums` gets its sum and the sum of its products with `raw - centre`, which batch norm's gradient needs.
     GRADIENT = 2
 
@@ -82,7 +84,8 @@ class Sink(NamedTuple):
     extra: int = 0
     scale: int = 0
     shift: int = 0
-    relu: int = 0
+    curve: int = Curve.NONE
+    leak: float = 0.0
     gate: int = 0
     raw: int = 0
     centre: int = 0
@@ -122,12 +125,8 @@ def _rows(
     return (run.image * height + nearest[0]) * row, [(near - nearest[0]) * row for near in nearest], inside
 
 
-def _floor(relu: Value) -> Value:
-    return select(relu > 0, constant(0.0), float("-inf"))
-
-
-def _at_least(floor: Value, value: Value) -> Value:
-    return select(value < floor, floor, value)  # In this order a NaN stays one.
+def _floor(curve: Value) -> Value:
+    return select(curve.equals(int(Curve.RELU)), constant(0.0), float("-inf"))
 
 
 def _column(address: Value, rows: Sequence[Value]) -> list[Value]:
@@ -139,7 +138,7 @@ def _source_channels(
     source: Any, channel: Value, with_other: bool
 ) -> Callable[[Value, list[Value]], list[Value]]:
     """Load one vector of channels' coefficients, and return a reader of a column of those channels."""
-    scale, shift, floor = Memory(source.scale)[channel], Memory(source.shift)[channel], _floor(source.relu)
+    scale, shift, floor = Memory(source.scale)[channel], Memory(source.shift)[channel], _floor(source.curve)
     if with_other:
         centre, slope = Memory(source.centre)[channel], Memory(source.slope)[channel]
 
@@ -148,7 +147,7 @@ def _source_channels(
         if with_other:
             others = _column(source.other + at, rows)
             values = [multiply_add(o - centre, slope, v) for o, v in zip(others, values, strict=True)]
-        return [_at_least(floor, value) for value in values]
+        return [at_least(floor, value) for value in values]
 
     return read
 
@@ -201,12 +200,13 @@ def _finished(
     if kind is Kind.FINISHED:
         values = [multiply_add(value, scale[channel], shift[channel]) for value in values]
     results = [Variable(value) for value in values]
-    with when(sink.extra > 0):
+    still_to_do = sink.curve <= int(Curve.RELU)
+    with when((sink.extra > 0) & still_to_do):
         for extra, result in zip(_column(sink.extra + at, rows), results, strict=True):
             result.value += extra
     if kind is Kind.FINISHED:
-        return [_at_least(_floor(sink.relu), result.value) for result in results]
-    with when(sink.gate > 0):
+        return [at_least(_floor(sink.curve), result.value) for result in results]
+    with when((sink.gate > 0) & still_to_do):
         for gate, result in zip(_column(sink.gate + at, rows), results, strict=True):
             shut = multiply_add(gate, scale[channel], shift[channel]) <= 0.0
             result.value = select(~shut, result.value, 0.0)
@@ -288,6 +288,37 @@ def _writer(size: int, transform: winograd.Transform) -> Any:
                             sums.store(share)
 
     return write_run
+
+
+def _each_curve(ends: Any, run: Any) -> Iterator[tuple[Value, Value, Callable[..., tuple[Value, Value]]]]:
+    """Loop over a run's channels and pixels, with the activation of a source or a sink that is past ReLU."""
+    for curve, function in CURVES.items():
+        with when(ends.curve.equals(int(curve))):
+            for pixel in loop(run.pixels):
+                for k in loop(run.channels, LANES):
+                    yield pixel, k, function
+
+
+@emitted
+def activate_pixels(source: Any, run: Any, strip: Any) -> None:
+    """What `read_pixels` leaves to do."""
+    for pixel, k, activation in _each_curve(source, run):
+        values = Memory(strip.data + pixel * strip.pixel)
+        values[k] = activation(values[k], as_floats(source.leak))[0]
+
+
+@emitted
+def gate_pixels(sink: Any, run: Any, given: Any, made: Any) -> None:
+    """A gradient's way through such an activation, which `write_pixels` is then spared."""
+    first = _rows(sink.height, sink.width * sink.channels, run, 1)[0] + run.channel
+    scale, shift = Memory(sink.scale + run.channel), Memory(sink.shift + run.channel)
+    for pixel, k, activation in _each_curve(sink, run):
+        at = first + (run.left + pixel * run.step) * sink.channels
+        gradient = Variable(Memory(given.data + pixel * given.pixel)[k])
+        with when(sink.extra > 0):
+            gradient.value += Memory(sink.extra + at)[k]
+        _, slope = activation(multiply_add(Memory(sink.gate + at)[k], scale[k], shift[k]), as_floats(sink.leak))
+        Memory(made.data + pixel * made.pixel)[k] = gradient.value * slope
 
 
 def _largest(values: Sequence[Value]) -> tuple[Value, Value]:

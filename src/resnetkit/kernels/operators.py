@@ -7,14 +7,14 @@ PyTorch's operator, which then answers or raises as it always does.
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from resnetkit.kernels.activations import RELU, Activation, Curve
 from resnetkit.kernels.checks import Convolution, checked_convolution, extents_of, norm_fits, settings_of
 from resnetkit.kernels.dilation import on_grids
 from resnetkit.kernels.functions import Convolve, Normalise, Pool, can_pool
 from resnetkit.kernels.layers import Conv, MaxPool, Norm
-from resnetkit.kernels.pending import Pending, pending, tensor, usable
+from resnetkit.kernels.pending import Pending, laid_out, pending, tensor, usable
 
 _HALVING = MaxPool(2)
 
@@ -67,10 +67,13 @@ def batch_norm(value: Any, norm: Norm) -> Any:
     return Pending(raw, x.channels, coefficients)
 
 
-def relu(value: Any) -> Any:
-    if isinstance(value, Pending) and value.tensor is None:
-        return Pending(value.raw, value.channels, value.coefficients, value.residual, relu=True)
-    return torch.relu(tensor(value))
+def activate(value: Any, activation: Activation) -> Any:
+    x = usable(value)
+    if not isinstance(x, Pending):
+        return activation(tensor(value))
+    if x.activation.curve or (x.residual is not None and activation != RELU):
+        x = laid_out(tensor(x))
+    return replace(x, activation=activation)
 
 
 def add(first: Any, second: Any) -> Any:
@@ -79,7 +82,7 @@ def add(first: Any, second: Any) -> Any:
             isinstance(branch, Pending)
             and branch.tensor is None
             and branch.residual is None
-            and not branch.relu
+            and not branch.activation.curve
         ):
             residual = pending(tensor(shortcut))
             if residual is not None and residual.shape == branch.shape and branch.tensor is None:
@@ -88,7 +91,10 @@ def add(first: Any, second: Any) -> Any:
 
 
 def max_pool(value: Any, layer: MaxPool) -> Any:
-    x = pending(tensor(value) if isinstance(value, Pending) and value.residual is not None else value)
+    reorders = isinstance(value, Pending) and (
+        value.residual is not None or value.activation.curve > Curve.RELU
+    )
+    x = pending(tensor(value) if reorders else value)
     if x is not None:
         extents = extents_of(
             x.raw.shape[2:], layer.kernel_size, layer.stride or layer.kernel_size, layer.padding

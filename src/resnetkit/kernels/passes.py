@@ -4,8 +4,18 @@ from typing import Any, NamedTuple
 
 import torch
 
-from resnetkit.kernels.launch import address, helper, kernel, portion
-from resnetkit.kernels.maps import Run, Sink, Source, Strip, read_pixels, write_pixels
+from resnetkit.kernels.activations import Curve
+from resnetkit.kernels.launch import address, helper, kernel, portion, subroutine
+from resnetkit.kernels.maps import (
+    Run,
+    Sink,
+    Source,
+    Strip,
+    activate_pixels,
+    gate_pixels,
+    read_pixels,
+    write_pixels,
+)
 from resnetkit.kernels.processor import RUN
 
 # Below this many floats, waking a thread costs more than it saves.
@@ -16,8 +26,25 @@ def shares_for(tensor: torch.Tensor) -> int:
     return max(1, min(torch.get_num_threads(), tensor.numel() // FLOATS_PER_THREAD))
 
 
+@subroutine
+def read_run(source: Source, run: Run, strip: Strip) -> None:
+    read_pixels(source, run, strip)
+    if source.curve > Curve.RELU:
+        activate_pixels(source, run, strip)
+
+
+@subroutine
+def write_run(sink: Sink, run: Run, strip: Strip, share: int) -> None:
+    if sink.curve > Curve.RELU:  # The strip may be the caller's gradient, so the sink's map takes its place.
+        pixel = (run.image * sink.height + run.top) * sink.width + run.left
+        gated = Strip(sink.data + pixel * sink.channels + run.channel, 0, run.step * sink.channels)
+        gate_pixels(sink, run, strip, gated)
+        strip = gated
+    write_pixels(sink, run, strip, share)
+
+
 @helper
-def _run_length(channels: int) -> int:
+def run_length(channels: int) -> int:
     return max(RUN // channels, 4)
 
 
@@ -25,7 +52,7 @@ def _run_length(channels: int) -> int:
 def _run_at(line: int, x: int, height: int, width: int, channels: int, whole: int) -> tuple[Run, Strip]:
     """The run that starts at a pixel of a line, and where it lies in a whole map of that shape."""
     image, y = divmod(line, height)
-    run = Run(image, y, x, 1, min(_run_length(channels), width - x), 0, channels)
+    run = Run(image, y, x, 1, min(run_length(channels), width - x), 0, channels)
     return run, Strip(whole + (line * width + x) * channels, 0, channels)
 
 
@@ -40,9 +67,9 @@ class Reading(NamedTuple):
 def reading_kernel(jobs: Any, share: int) -> None:
     source, out, lines, shares = jobs[0]
     for line in range(*portion(lines, shares, share)):
-        for x in range(0, source.width, _run_length(source.pixel)):
+        for x in range(0, source.width, run_length(source.pixel)):
             run, strip = _run_at(line, x, source.height, source.width, source.pixel, out)
-            read_pixels(source, run, strip)
+            read_run(source, run, strip)
 
 
 def read_into(out: torch.Tensor, source: Source) -> torch.Tensor:
@@ -63,9 +90,9 @@ class Writing(NamedTuple):
 def writing_kernel(jobs: Any, share: int) -> None:
     sink, data, lines, shares = jobs[0]
     for line in range(*portion(lines, shares, share)):
-        for x in range(0, sink.width, _run_length(sink.channels)):
+        for x in range(0, sink.width, run_length(sink.channels)):
             run, strip = _run_at(line, x, sink.height, sink.width, sink.channels, data)
-            write_pixels(sink, run, strip, share)
+            write_run(sink, run, strip, share)
 
 
 def write_from(data: torch.Tensor, sink: Sink) -> None:

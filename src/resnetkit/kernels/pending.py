@@ -7,22 +7,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from resnetkit.kernels.activations import IDENTITY, Activation
 from resnetkit.kernels.functions import Compute
 from resnetkit.kernels.processor import LANES
 
 
 @dataclass(slots=True)
 class Pending:
-    """The map `relu?(raw * scale + shift + residual)`, not yet computed.
+    """The map `activation(raw * scale + shift + residual)`, not yet computed.
 
-    Its tensors are channels-last, with `channels` padded to whole vectors.
+    Its tensors are channels-last, with `channels` padded to whole vectors. Only ReLU follows a residual.
     """
 
     raw: Tensor
     channels: int
     coefficients: Tensor | None = None
     residual: Tensor | None = None
-    relu: bool = False
+    activation: Activation = IDENTITY
     tensor: Tensor | None = None  # once computed
 
     @property
@@ -32,11 +33,11 @@ class Pending:
 
     @property
     def plain(self) -> bool:
-        return self.coefficients is None and self.residual is None and not self.relu
+        return self.coefficients is None and self.residual is None and not self.activation.curve
 
     @property
-    def parts(self) -> tuple[Tensor, Tensor | None, Tensor | None, bool]:
-        return self.raw, self.coefficients, self.residual, self.relu
+    def parts(self) -> tuple[Tensor, Tensor | None, Tensor | None, Activation]:
+        return self.raw, self.coefficients, self.residual, self.activation
 
     def remember(self, computed: Tensor) -> None:
         self.tensor = computed if computed.shape[1] == self.channels else computed[:, : self.channels]

@@ -8,8 +8,8 @@ import torch
 
 from resnetkit.kernels.filters import STAGE_TAP, Filters
 from resnetkit.kernels.launch import address
-from resnetkit.kernels.processor import CACHE, INT16_GAIN, LANES, LINE, PANEL, ROWS, RUN, round_up
-from resnetkit.kernels.schemes import Axis, Extent, Scheme, schemes
+from resnetkit.kernels.processor import ABREAST, CACHE, INT16_GAIN, LANES, LINE, PANEL, ROWS, RUN, round_up
+from resnetkit.kernels.schemes import Axis, Extent, Scheme, schemes, sliding
 from resnetkit.kernels.streams import TABLE_FLOATS
 from resnetkit.kernels.winograd import TILE, WINDOW
 
@@ -40,7 +40,11 @@ class Shape(NamedTuple):
     rows: Extent
     columns: Extent
     int16: bool = False  # whether it may multiply in int16
-    bands: int = 1  # of a grouped layer; each has whole panels of inputs and of outputs
+    bands: int = 1  # of a grouped layer; each has whole panels of inputs and of outputs, or one of each
+
+    @property
+    def depthwise(self) -> bool:
+        return self.inputs == self.outputs == self.bands > 1
 
 
 class Layout(NamedTuple):
@@ -122,6 +126,8 @@ def plan(
     shape: Shape, strides: tuple[int, ...], backward: bool, threads: int, prepacked: bool = False
 ) -> Plan:
     """`strides` are the weights'. Going `backward`, the kernel's inputs are the layer's outputs."""
+    if shape.depthwise:
+        return _depthwise(shape, strides, backward, threads)
     inputs, outputs = (shape.outputs, shape.inputs) if backward else (shape.inputs, shape.outputs)
     inputs, grouped = inputs // shape.bands, shape.bands > 1
     unit = outputs // shape.bands if grouped else PANEL
@@ -145,7 +151,7 @@ def plan(
     best = cheapest(shape.images, threads)
     scheme = best.scheme
 
-    offsets = _table([row * strides[2] + column * strides[3] for row, column in scheme.taps])
+    offsets = _tap_offsets(scheme, strides)
     packed_tap = _spread(best.reach * PANEL) if scheme.winograd else best.reach * PANEL
     channel_strides = (strides[0], strides[1]) if backward else (strides[1], strides[0])
     filters = Filters(
@@ -177,6 +183,49 @@ def plan(
         rounding_count=len(roundings),
     )
     return Plan(scheme.rows, scheme.columns, filters, layout, len(scheme.links), tables, prepacked)
+
+
+def _tap_offsets(scheme: Scheme, strides: tuple[int, ...]) -> torch.Tensor:
+    return _table([row * strides[2] + column * strides[3] for row, column in scheme.taps])
+
+
+def _depthwise(shape: Shape, strides: tuple[int, ...], backward: bool, threads: int) -> Plan:
+    """The windows are a ring of whole rows, so a place has other links for each turn of the ring.
+
+    The table begins with their start and their count, for each turn and place.
+    """
+    scheme = sliding(shape.rows, shape.columns, backward)
+    _, rows, columns, taps, links = scheme
+    channels, lines = round_up(shape.outputs), shape.images * rows.tiles
+    pixel, pixels = _spread(channels), (round_up(columns.tiles, ABREAST) - 1) * columns.step + columns.window
+    row = _spread(pixels * pixel)
+    starts: list[list[int]] = []
+    linked: list[list[int]] = []
+    for turn, place in product(range(rows.window), range(scheme.places_out)):
+        own = [(*divmod(link.seen, columns.window), link.tap) for link in links if link.result == place]
+        starts.append([2 * (rows.window * scheme.places_out + len(linked)), len(own)])
+        linked += [[(turn + y) % rows.window * row + x * pixel, tap * pixel] for y, x, tap in own]
+    tables = _tap_offsets(scheme, strides), _table(starts + linked)
+
+    cycles = lines * columns.tiles * (len(links) + 2 * STREAMING) * channels / LANES
+    packed = rows.window * row + ABREAST * pixel
+    layout = Layout(*[0] * len(Layout._fields))._replace(
+        tiles=lines,
+        groups=max(min(threads, lines, int(cycles / (WORTH_A_THREAD + 1))), 1),
+        splits=1,
+        span=channels,
+        window_tile=pixel,
+        window_place=row,
+        window_run=pixels,
+        results=rows.window * row,
+        result_tile=pixel,
+        packed=packed,
+        gradient=packed + len(taps) * pixel,
+        scratch=packed + 2 * len(taps) * pixel,
+        products=address(tables[1]),
+    )
+    filters = Filters(0, 1, shape.outputs, len(taps), 0, strides[0], address(tables[0]), pixel, 0, 1, 0)
+    return Plan(rows, columns, filters, layout, len(links), tables, prepacked=False)
 
 
 def _option(work: _Work, scheme: Scheme, int16: bool, images: int, groups: int, splits: int) -> _Option:

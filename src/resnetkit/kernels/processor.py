@@ -20,6 +20,9 @@ LANES = int(os.environ.get("RESNETKIT_LANES") or (16 if "avx512f" in FEATURES el
 PANEL = 2 * LANES
 ROWS = 8 if LANES == 16 else 6
 
+# A depthwise layer keeps this many sums in registers: enough that none waits for its last multiplication.
+ABREAST = 8
+
 # x86-64 multiplies pairs of int16 and adds both products in one instruction. VNNI adds to the sum too.
 HAS_INT16 = "avx2" in FEATURES
 _VNNI = bool({"avx512vnni", "avxvnni"} & FEATURES)

@@ -14,6 +14,7 @@ from resnetkit.kernels.processor import LANES, PANEL
 from resnetkit.kernels.simd import (
     INTEGER,
     QUAD,
+    ROUNDER,
     Memory,
     Value,
     Variable,
@@ -32,8 +33,6 @@ from resnetkit.kernels.simd import (
 )
 
 NORM = 32767.0
-# A float between 2**23 and 2**24 is a whole number. Added to this one, a value is rounded into the low bits.
-_ROUNDER = 1.5 * 2**23
 # Where squares would leave float32's range, the values are first multiplied or divided by this.
 _RESCALE = 2.0**80
 _LEAST_NORM = 1e-33  # so that `NORM` over it is finite
@@ -64,7 +63,7 @@ def _add_square(total: Variable, value: Value, factor: Value | None) -> None:
 
 
 def _words(first: Value, second: Value, factor: Value, interleaved: bool) -> Value:
-    first, second = (multiply_add(value, factor, constant(_ROUNDER)) for value in (first, second))
+    first, second = (multiply_add(value, factor, constant(ROUNDER)) for value in (first, second))
     return low_halves(first, second, interleaved)
 
 

@@ -65,7 +65,7 @@ class Scheme(NamedTuple):
 
 def schemes(rows: Extent, columns: Extent, backward: bool) -> list[Scheme]:
     """Every scheme that fits. Going `backward`, windows are of the output's gradient."""
-    found = [_direct(*_sliding(rows, backward), *_sliding(columns, backward))]
+    found = [sliding(rows, columns, backward)]
     if max(rows.size, columns.size) <= SMALL_MAP:
         found.append(_direct(*_whole(rows, backward), *_whole(columns, backward)))
     if rows.stride == columns.stride == 1 and has_winograd(rows.kernel, columns.kernel):
@@ -74,6 +74,10 @@ def schemes(rows: Extent, columns: Extent, backward: bool) -> list[Scheme]:
         axes = _winograd(rows, backward), _winograd(columns, backward)
         found.append(Scheme(True, *axes, taps, links))
     return [scheme for scheme in found if scheme.links]
+
+
+def sliding(rows: Extent, columns: Extent, backward: bool) -> Scheme:
+    return _direct(*_sliding(rows, backward), *_sliding(columns, backward))
 
 
 def has_winograd(height: int, width: int) -> bool:

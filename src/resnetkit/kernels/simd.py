@@ -25,6 +25,8 @@ DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 BYTES = ir.VectorType(ir.IntType(8), LANES)
 WORDS, HALVES = ir.VectorType(INDEX, LANES), ir.VectorType(ir.IntType(16), 2 * LANES)
 QUAD = 4  # Every processor shuffles fastest within groups of four floats.
+# A float between 2**23 and 2**24 is a whole number. Added to this one, a value is rounded into the low bits.
+ROUNDER = 1.5 * 2**23
 
 # Numba compiles under one global lock, so one builder is current at a time.
 builder: Any = None
@@ -99,6 +101,12 @@ def square_root(vector: Value) -> Value:
     return Value(_call(f"llvm.sqrt.v{LANES}f32", VECTOR, vector.ir))
 
 
+def power_of_two(whole: Value) -> Value:
+    """For whole numbers from -126 to 127."""
+    exponent = builder.bitcast((whole + (ROUNDER + 127)).ir, WORDS)
+    return Value(builder.bitcast(builder.shl(exponent, WORDS(23)), VECTOR))
+
+
 def quad_sums(vectors: Sequence[Value]) -> Value:
     """The sums over all lanes of four vectors, side by side in every quad."""
     first, second, third, fourth = map(Value, _transpose_quads([vector.ir for vector in vectors]))
@@ -151,8 +159,9 @@ def widen(vector: Value) -> Value:
     return Value(builder.fpext(vector.ir, DOUBLES))
 
 
-def as_floats(integer: Value) -> Value:
-    return _splat(builder.sitofp(integer.ir, FLOAT))
+def as_floats(number: Value) -> Value:
+    convert = builder.sitofp if number.ir.type == INTEGER else builder.fptrunc
+    return _splat(convert(number.ir, FLOAT))
 
 
 def _splat(scalar: ir.Value) -> Value:
@@ -214,6 +223,9 @@ class Memory:
 
     def broadcast(self, index: Any) -> Value:
         return _splat(builder.load(self._element(index)))
+
+    def integer(self, index: Any) -> Value:
+        return Value(builder.load(builder.bitcast(self._element(index), INTEGER.as_pointer())))
 
     def gather(self, indices: list[Value]) -> Value:
         vector = VECTOR(None)
@@ -303,7 +315,7 @@ def cases(condition: Value) -> Iterator[bool]:
 
 
 def emitted(function: Callable[..., None]) -> Any:
-    """Make `function` callable from Numba, with integers and named tuples of integers."""
+    """Make `function` callable from Numba, with integers and named tuples of numbers."""
 
     def as_values(context: Any, kind: types.Type, value: ir.Value) -> Any:
         if isinstance(kind, types.BaseNamedTuple):

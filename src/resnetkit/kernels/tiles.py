@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from resnetkit.kernels import maps, winograd
 from resnetkit.kernels.launch import helper, subroutine
 from resnetkit.kernels.maps import Run, Sink, Source, Strip
+from resnetkit.kernels.passes import read_run, write_run
 from resnetkit.kernels.processor import LANES
 from resnetkit.kernels.schemes import Axis
 from resnetkit.kernels.simd import INTEGER, Value, constant, emitted, emitted_for_each, loop, walk
@@ -91,7 +92,7 @@ def read_tiles(
             for y in range(top, top + rows.window):
                 for x in range(left, left + columns.window):
                     run = Run(image, y, x, columns.step, tiles, block.channel, block.channels)
-                    maps.read_pixels(source, run, Strip(at, 0, out.tile))
+                    read_run(source, run, Strip(at, 0, out.tile))
                     at += out.place
         done += tiles
 
@@ -120,6 +121,6 @@ def write_tiles(
                 for x in range(left, left + columns.tile):
                     inside = tiles - (x + (tiles - 1) * columns.tile >= sink.width)
                     run = Run(image, y, x, columns.tile, inside, block.channel, block.channels)
-                    maps.write_pixels(sink, run, Strip(at, 0, results.tile), share)
+                    write_run(sink, run, Strip(at, 0, results.tile), share)
                     at += results.place
         done += tiles
