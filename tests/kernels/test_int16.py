@@ -39,6 +39,7 @@ def errors(layer, x, scale=1.0):
         out = model(given)
         gradient = torch.randn(out.shape) * scale if gradient is None else gradient
         found.append((out, *torch.autograd.grad(out, (given, model.weight), gradient.to(dtype))))
+    assert all(ours.isfinite().all() for ours in found[0])  # `max` would overlook a NaN.
     return [
         float(((ours - exact).norm() / exact.norm()).detach()) for ours, exact in zip(*found, strict=True)
     ]
@@ -64,6 +65,12 @@ def test_any_layer(batch, channels, size, kernel, stride, scheme, threads):
         frozen = rk.freeze(layer, precision="int16", capture=False)
         assert torch.equal(frozen(x), in_int16(layer)(x))
     assert found[0] > ROUNDED and max(found) < LIMIT
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(1, 2), (2, 3)])
+def test_pixels_that_a_stride_skips_get_no_gradient(kernel, stride):
+    layer = nn.Conv2d(256, 256, kernel, stride, bias=False)
+    assert max(errors(layer, torch.randn(4, 256, 8, 8))) < LIMIT
 
 
 @pytest.mark.parametrize(("groups", "stride"), [(2, 1), (4, 2), (16, 1)])

@@ -137,7 +137,9 @@ class Rewriter:
         kind, reads_pending = self.operations[node].kind, self.pending & set(node.all_input_nodes)
         if kind is Kind.CONVOLUTION:
             chain = self._convolution_chain(node)
-        elif kind in (Kind.NORM, Kind.POOL) or (reads_pending and kind in (Kind.ADD, Kind.ACTIVATION) and self._is(node, kind)):
+        elif kind in (Kind.NORM, Kind.POOL) or (
+            reads_pending and kind in (Kind.ADD, Kind.ACTIVATION) and self._is(node, kind)
+        ):
             chain = [node]
         else:
             return

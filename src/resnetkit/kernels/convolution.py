@@ -124,7 +124,8 @@ def _multiply(job: Job, block: Block, part: Part, scratch: int, for_weights: boo
             ahead = next_piece(scratch + layout.streams)
             if not for_weights:
                 left, adding = Left(windows.data, windows.row, 1), add or table[p + 4] > 0
-                matmul(left, weights, results, block.tiles, columns, steps, adding, soon, ahead, int16)
+                rounded = int16 * (depth > 0)  # A product of no depth has no scales to read.
+                matmul(left, weights, results, block.tiles, columns, steps, adding, soon, ahead, rounded)
             elif depth > 0:
                 if int16:
                     given, results = results, Panel(scratch + layout.right, PANEL)

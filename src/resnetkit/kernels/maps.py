@@ -317,7 +317,9 @@ def gate_pixels(sink: Any, run: Any, given: Any, made: Any) -> None:
         gradient = Variable(Memory(given.data + pixel * given.pixel)[k])
         with when(sink.extra > 0):
             gradient.value += Memory(sink.extra + at)[k]
-        _, slope = activation(multiply_add(Memory(sink.gate + at)[k], scale[k], shift[k]), as_floats(sink.leak))
+        _, slope = activation(
+            multiply_add(Memory(sink.gate + at)[k], scale[k], shift[k]), as_floats(sink.leak)
+        )
         Memory(made.data + pixel * made.pixel)[k] = gradient.value * slope
 
 
