@@ -16,14 +16,18 @@ PATIENCE, PAUSE = 15, 0.05  # seconds
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Give a temporary path to write to, which replaces `path` only if the block ends without error."""
+def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Give a temporary path to write to, which replaces `path` only if the block ends without error.
+
+    A file that can be made again need not be `durable`, which saves waiting for the disk.
+    """
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
-        with patiently(lambda: partial.open("r+b")) as file:
-            os.fsync(file.fileno())
+        if durable:
+            with patiently(lambda: partial.open("r+b")) as file:
+                os.fsync(file.fileno())
         patiently(lambda: partial.replace(path))
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from resnetkit import UserError
 from resnetkit.data import Preprocessing, open_dataset
-from resnetkit.data.loading import cache, store
+from resnetkit.data.loading import cache, decoding_pass
 from tests.data.making import class_folders, encoded, photo, pixels_of, write_photos
 
 SIZE = Preprocessing((48, 64))
@@ -16,16 +16,16 @@ SIZE = Preprocessing((48, 64))
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "PHOTO_CHUNK", 4)
+    monkeypatch.setattr(decoding_pass, "PHOTO_CHUNK", 4)
     return class_folders(tmp_path / "photos", {"a": 20, "b": 20})
 
 
 @pytest.fixture
 def decoded(monkeypatch):
-    """The files that have been decoded for a survey."""
-    files, decode = [], store.decode_with_size
+    """The files that have been decoded for their signatures."""
+    files, decode = [], decoding_pass.decode_with_size
     monkeypatch.setattr(
-        store, "decode_with_size", lambda file, *rest: files.append(file) or decode(file, *rest)
+        decoding_pass, "decode_with_size", lambda file, *rest: files.append(file) or decode(file, *rest)
     )
     return files
 

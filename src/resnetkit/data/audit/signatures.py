@@ -8,7 +8,7 @@ from resnetkit.data.images.bands import LUMA
 from resnetkit.data.images.collections import fingerprint
 
 COLOUR_SIDE = 4
-BLOCK_VALUES = 200_000  # a block of pictures in float32 stays in the processor's cache
+BLOCK_VALUES = 50_000  # a block of pictures in float32 stays in the processor's cache
 
 
 def signature_type(small: bool) -> np.dtype:

@@ -33,17 +33,18 @@ def file_stamp(path: str | os.PathLike[str]) -> int:
         change = _last_change(path, status)
     except OSError, ValueError:
         return hashed(os.fspath(path))
-    return hashed(os.fspath(path), status.st_ino, status.st_size, status.st_mtime_ns, change)
+    facts = b"%d %d %d %d " % (status.st_ino, status.st_size, status.st_mtime_ns, change)
+    return xxhash.xxh3_64_intdigest(facts + os.fsencode(path))
 
 
-def _last_change(path: str | os.PathLike[str], status: os.stat_result) -> int | bytes:
+def _last_change(path: str | os.PathLike[str], status: os.stat_result) -> int:
     if sys.platform != "win32":
         return status.st_ctime_ns
     else:  # where st_ctime is the time of creation
         if time := windows.change_time(path):
             return time
         with io.FileIO(path) as file:
-            return hashlib.file_digest(file, "sha1").digest()
+            return int.from_bytes(hashlib.file_digest(file, "sha1").digest())
 
 
 class Images(ABC):
@@ -62,9 +63,9 @@ class Images(ABC):
     def stamps(self) -> np.ndarray:
         """A uint64 for each picture that changes whenever the picture does: its key in the cache."""
 
-    def read_together(self, indices: range, length: int) -> dict[int, bytes]:
-        """The contents of those of these pictures that are files of less than `length` bytes."""
-        return {}
+    def contents(self, indices: range, length: int) -> list[bytes | None]:
+        """The bytes of these pictures' files, if they are at hand. One of `length` or more may be None."""
+        return []
 
     def subset(self, rows: np.ndarray) -> Images:
         return SomeImages(self, rows.tolist())
@@ -98,21 +99,19 @@ class FileImages(Images):
     def subset(self, rows: np.ndarray) -> Images:
         return FileImages(*([items[row] for row in rows.tolist()] for items in (self.paths, self.names)))
 
-    def read_together(self, indices: range, length: int) -> dict[int, bytes]:
+    def contents(self, indices: range, length: int) -> list[bytes | None]:
         """Has the system read the files together. Waiting for a tiny one takes longer than decoding it."""
-        files = {}
+        files: list[int] = []
         try:
-            for index in indices:
-                files[index] = file = os.open(self.paths[index], READING)
-                if hasattr(os, "posix_fadvise"):
-                    os.posix_fadvise(file, 0, length, os.POSIX_FADV_WILLNEED)
-            contents = {index: os.read(file, length) for index, file in files.items()}
-        except OSError, ValueError:  # the decoder will say which file it is, and why
-            return {}
+            files.extend(os.open(path, READING) for path in self.paths[indices.start : indices.stop])
+            for file in files if hasattr(os, "posix_fadvise") else ():
+                os.posix_fadvise(file, 0, length, os.POSIX_FADV_WILLNEED)
+            return [content if len(content := os.read(file, length)) < length else None for file in files]
+        except OSError, ValueError:  # The decoder will say which file it is, and why.
+            return []
         finally:
-            for file in files.values():
+            for file in files:
                 os.close(file)
-        return {index: content for index, content in contents.items() if len(content) < length}
 
 
 class ArrayImages(Images):

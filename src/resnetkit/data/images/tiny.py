@@ -17,9 +17,9 @@ JPEG_SEGMENTS = (0xFFE0, 0xFFDB, 0xFFC4, 0xFFDD, 0xFFFE)  # JFIF, two kinds of t
 JPEG_FRAME, JPEG_SCAN = 0xFFC0, 0xFFDA
 
 
-def tiny_pixels(source: object) -> np.ndarray | None:
+def tiny_pixels(source: bytes | None) -> np.ndarray | None:
     """Contiguous uint8 HWC in grey or RGB, or None if `source` is not the bytes of such a file."""
-    if not isinstance(source, bytes) or len(source) > MAX_BYTES:
+    if not source or len(source) > MAX_BYTES:
         return None
     try:
         pixels = _png(source) if source.startswith(PNG_START) else _jpeg(source)

@@ -10,7 +10,7 @@ import os
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import pairwise
+from itertools import count, pairwise
 from pathlib import Path
 from typing import BinaryIO
 
@@ -89,7 +89,7 @@ class Cache:
 
     def write(self, path: Path, rows: np.ndarray) -> None:
         if self.accepts(path):
-            with suppress(UserError), atomic(path) as partial, partial.open("wb") as file:
+            with suppress(UserError), atomic(path, durable=False) as partial, partial.open("wb") as file:
                 _write_rows(file, path, rows, 0)
 
     def read(self, path: Path, into: np.ndarray, first: int = 0) -> bool:
@@ -124,8 +124,10 @@ def _as_bytes(rows: np.ndarray) -> np.ndarray:
 
 
 def _write_rows(file: BinaryIO, path: Path, rows: np.ndarray, first: int) -> None:
-    for seed, row in enumerate(_as_bytes(np.ascontiguousarray(rows)), _seed(path) + first):
-        file.writelines((row.data, _checksum(row, seed)))
+    """In one call, during which other threads can run."""
+    data = _as_bytes(np.ascontiguousarray(rows))
+    checksums = b"".join(map(_checksum, data, count(_seed(path) + first)))
+    file.write(np.hstack([data, np.frombuffer(checksums, np.uint8).reshape(-1, CHECKSUM_BYTES)]).data)
 
 
 def _seed(path: Path) -> int:
