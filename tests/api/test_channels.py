@@ -25,6 +25,7 @@ def scans(folder, bands, dtype, count):
 def test_every_command_sees_the_last_band(tmp_path, bands, dtype):
     scans(tmp_path / "data/train", bands, dtype, 64)
     scans(tmp_path / "data/test", bands, dtype, 12)
+    (tmp_path / "data/test/0/0.tif").rename(tmp_path / "data/test/1/0.tif")  # a mistake for the report
     options = {
         "widths": (16, 16, 16),
         "epochs": 10,
@@ -36,7 +37,7 @@ def test_every_command_sees_the_last_band(tmp_path, bands, dtype):
     run = rk.train(tmp_path / "data", out=tmp_path / "run", progress=Notes(), **options)
     model, file = rk.load(run), tmp_path / "data/test/1/1.tif"
     assert model.architecture.in_channels == bands
-    assert run.accuracy == rk.evaluate(run, tmp_path / "data").accuracy == 1
+    assert run.accuracy == rk.evaluate(run, tmp_path / "data").accuracy == 11 / 12
     [answer] = model.predict([file])
     assert answer.label == "1"
     rk.explain(run, [file], out=tmp_path / "maps")

@@ -109,13 +109,26 @@ def test_a_model_that_collapses_in_int8_is_refused(classifier, tmp_path):
     assert not list(tmp_path.glob("*out*"))
 
 
-def test_torchvision_loads_the_state_dict_strictly(tmp_path):
-    shape = architecture("resnet18", num_classes=3)
-    ours = rk.Classifier(build(shape).eval(), shape, CLASSES, Preprocessing((32, 32)))
-    scope, images = {}, torch.randn(2, 3, 32, 32)
+@pytest.mark.parametrize("channels", [1, 3])
+def test_torchvision_loads_the_state_dict_strictly(tmp_path, channels):
+    shape = architecture("resnet18", num_classes=3, in_channels=channels)
+    preprocessing = Preprocessing((32, 32), mean=(0.5,) * channels, std=(0.2,) * channels)
+    ours = rk.Classifier(build(shape).eval(), shape, CLASSES, preprocessing)
+    scope, images = {}, torch.randn(2, channels, 32, 32)
     exec(rk.export(ours, tmp_path / "weights.pth").usage, scope)
     assert isinstance(scope["model"], torchvision.models.ResNet)
-    torch.testing.assert_close(scope["model"](images), ours.network(images))
+    torch.testing.assert_close(
+        scope["model"](images.expand(2, 3, 32, 32)), ours.network(images), atol=1e-4, rtol=1e-4
+    )
+
+
+def test_the_graph_of_a_grey_model_takes_colour_too():
+    preprocessing = Preprocessing((9, 9), mean=(0.5,), std=(0.2,))
+    resize = checking.Runtime(graph.resizing_graph(preprocessing))
+    colour = np.random.default_rng(0).integers(0, 256, (9, 9, 3), np.uint8)
+    grey = np.asarray(Image.fromarray(colour).convert("L"))[None, ..., None]
+    assert (resize(grey)[0] == grey).all()
+    assert np.abs(resize(colour[None])[0].astype(int) - grey).mean() < 0.02
 
 
 @pytest.mark.parametrize(

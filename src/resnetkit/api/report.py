@@ -1,6 +1,7 @@
 """Gathers what a finished run's report shows, and writes it."""
 
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -79,12 +80,11 @@ def _examples(
     chosen, mistakes = split.subset(evaluation.indices[rows]), list(map(evaluation.metrics.mistake, rows))
     pixels = chosen.pictures(classifier.preprocessing)[:]
     maps = _maps(classifier, pixels, [mistake.output for mistake in mistakes]) if with_maps else None
-    return [
-        Example(name, evaluation.split, mistake, picture, None if maps is None else overlay(picture, maps[i]))
-        for i, (name, mistake, picture) in enumerate(
-            zip(chosen.names, mistakes, map(Image.fromarray, pixels), strict=True)
-        )
+    pictures = [
+        Image.fromarray(np.uint8(one[..., :3] if one.shape[2] >= 3 else one[..., 0])) for one in pixels
     ]
+    overlays = [None] * len(rows) if maps is None else map(overlay, pictures, maps)
+    return list(map(Example, chosen.names, repeat(evaluation.split), mistakes, pictures, overlays))
 
 
 def _maps(classifier: Classifier, pixels: np.ndarray, classes: list[int]) -> np.ndarray | None:

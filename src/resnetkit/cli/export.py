@@ -33,7 +33,7 @@ def export(
     label_column: LabelColumnOption = None,
     class_depth: ClassDepthOption = None,
     max_drop: Annotated[
-        float, typer.Option(metavar="SHARE", min=0, max=1, help="Refuse int8 if it loses more accuracy.")
+        float, typer.Option(metavar="SHARE", min=0, max=1, help="Refuse int8 if it loses more of its score.")
     ] = 0.02,
     threshold: ThresholdOption = None,
     familiarity: FamiliarityOption = FAMILIARITY,

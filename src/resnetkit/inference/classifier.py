@@ -169,7 +169,7 @@ class Classifier:
         names, kind = tuple(map(str, classes)), task_named(task)
         classifier = cls(module, None, names, made, stated_classes=True, task=kind.for_outputs(len(names)))
         try:
-            outputs = classifier.scorer.score(np.zeros((1, *made.size, len(made.mean)), np.uint8)).logits
+            outputs = classifier.scorer.score(np.zeros((1, *made.shape), made.pixel_format.dtype)).logits
         except RuntimeError as error:
             cause = str(error).partition("\n")[0]
             raise UserError(f"The module cannot take pictures of size {size}: {cause}") from error

@@ -9,6 +9,7 @@ from resnetkit.models import Architecture, Block, Network, outline
 from resnetkit.support.errors import UserError
 
 NAMED = 4  # tensors of each kind of misfit that an error names; it counts the rest
+LUMA = (0.299, 0.587, 0.114)  # the shares of red, green and blue in grey, as in Pillow
 
 
 def network_with(architecture: Architecture, tensors: Mapping[str, Tensor], source: str) -> Network:
@@ -40,6 +41,11 @@ def fit(network: nn.Module, tensors: Mapping[str, Tensor], complaint: str) -> di
     if problems := [f"{kind}: {_some(names)}" for kind, names in misfits.items() if names]:
         raise UserError(f"{complaint}. Tensors {'; '.join(problems)}.")
     return {name: given[name].to(tensor.dtype) for name, tensor in wanted.items()}
+
+
+def for_colour(filters: Tensor) -> Tensor:
+    """A first layer's filters for grey pictures, as filters that see the grey of colour pictures."""
+    return filters * filters.new_tensor(LUMA).view(1, 3, 1, 1)
 
 
 def require_finite(tensors: Mapping[str, Tensor], source: str) -> None:

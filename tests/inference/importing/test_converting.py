@@ -121,7 +121,7 @@ def test_what_is_stated_is_used_and_not_assumed(imported):
         ({}, {"model": "resnet20"}, r"missing: layer1\.2\."),
         ({}, {"model": "resnet18d"}, r"missing: conv1\.0\.weight"),
         ({}, {"classes": ["a", "b"]}, "has 10 classes"),
-        ({}, {"mean": [0.5, 0.5]}, "three numbers"),
+        ({}, {"mean": [0.5, 0.5]}, "each of the 3 channels"),
     ],
 )
 def test_a_misfit_is_named_and_nothing_is_written(imported, tmp_path, change, options, message):

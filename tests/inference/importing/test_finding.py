@@ -251,6 +251,17 @@ def test_a_grey_stem_with_a_bias_and_one_mean(imported):
     assert result.classifier.preprocessing.mean == (0.13,) * 3
 
 
+def test_a_stem_for_many_bands_needs_their_statistics(imported):
+    model, scan = resnet(), np.random.default_rng(0).integers(0, 10_000, (32, 32, 13), np.uint16)
+    model.conv1 = nn.Conv2d(13, 64, 7, 2, 3, bias=False)
+    with pytest.raises(rk.UserError, match="their --mean and --std"):
+        imported(settled(model).state_dict())
+    options = {"mean": 0, "std": 1, "size": 32, "fit": "stretch", "value_range": (0, 10_000), "deep": True}
+    (answer,) = rk.predict(imported(model.state_dict(), **options).path, scan)
+    expected = model(torch.tensor(scan / 10_000, dtype=torch.float32).permute(2, 0, 1)[None]).softmax(1)
+    assert answer.probability == pytest.approx(expected.max().item(), abs=1e-5)
+
+
 def test_one_logit_is_the_second_classes(imported):
     model = settled(resnet(classes=1))
     classifier = imported(model.state_dict(), classes=["sound", "cracked"]).classifier
@@ -324,7 +335,7 @@ def stack():
         (adding(fusion_weight=torch.ones(5, FEATURES + 2)), "lacks: fusion"),
         (adding(age_weight=torch.ones(2, FEATURES)), "several heads: fc, age.\n.*skip=age"),
         (lambda: resnet(classes=0).state_dict(), "has no head"),
-        (lambda: resnet(in_chans=4).state_dict(), "takes 4 channels"),
+        (lambda: resnet(in_chans=4).state_dict(), "takes 4 bands"),
         (lambda: resnet(act_layer=nn.SiLU), "is a SiLU"),
         (lambda: resnet(global_pool="max"), "is a AdaptiveMaxPool2d"),
         (lambda: resnet(global_pool="avgmax"), "is a AdaptiveAvgMaxPool2d"),

@@ -16,6 +16,7 @@ from resnetkit.data import Preprocessing
 from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.prediction.confidence import Thresholds
 from resnetkit.inference.prediction.scoring import Scorer, evaluating
+from resnetkit.inference.weights import LUMA
 from resnetkit.support.errors import UserError
 from resnetkit.support.plain import plain
 
@@ -26,6 +27,15 @@ INPUT, RESIZED = "images", "resized"
 # Pillow's filters in ONNX's terms.
 _FILTERS = {"bilinear": 'mode = "linear"', "bicubic": 'mode = "cubic", cubic_coeff_a = -0.5'}
 _STRETCH = "scaled_size = Identity (size)", "fitted = Identity (scaled)"
+_TO_GREY = f"""
+    values = Cast <to = 1> ({INPUT})
+    three = Constant <value_ints = [3]> ()
+    colours = Expand (values, three)
+    luma = Constant <value = float[3, 1] {{{", ".join(map(str, LUMA))}}}> ()
+    grey = MatMul (colours, luma)
+    rounded = Round (grey)
+    pixels = Cast <to = 2> (rounded)
+"""
 
 
 class _Deployed(nn.Module):
@@ -95,11 +105,11 @@ def finished(network: onnx.ModelProto, classifier: Classifier, thresholds: Thres
     onnx.helper.set_model_props(model, {key: json.dumps(plain(value)) for key, value in facts.items()})
     model.graph.name = classifier.architecture.name if classifier.architecture else "classifier"
     kind = "float32 values of" if classifier.preprocessing.own_range else "uint8"
-    channels = classifier.preprocessing.channels
-    colours = {1: "grey ", 3: "RGB "}.get(channels, "")
-    model.doc_string = model.graph.doc_string = (
-        f"Takes {kind} upright {colours}pictures (batch, height, width, {channels})."
+    channels = (
+        "1 or 3" if _takes_colour_as_grey(classifier.preprocessing) else classifier.preprocessing.channels
     )
+    model.doc_string = f"Takes {kind} upright pictures (batch, height, width, {channels})."
+    model.graph.doc_string = model.doc_string
     return model
 
 
@@ -109,7 +119,10 @@ def resizing_graph(preprocessing: Preprocessing) -> onnx.ModelProto:
     before, after = _STRETCH if preprocessing.fit == "stretch" else _crop(preprocessing)
     resize = f"Resize <{_FILTERS[preprocessing.interpolation]}, antialias = 1, exclude_outside = 1>"
     kind, to_levels = "uint8", f"pixels = Identity ({INPUT})"
-    if preprocessing.own_range:
+    given_channels = "channels" if _takes_colour_as_grey(preprocessing) else channels
+    if _takes_colour_as_grey(preprocessing):
+        to_levels = _TO_GREY
+    elif preprocessing.own_range:
         kind, to_levels = "float", _to_levels(*preprocessing.own_range, preprocessing.deep)
     # Bytes cannot leave their range, but a bicubic filter takes floats past it.
     levels, kept = (
@@ -117,7 +130,7 @@ def resizing_graph(preprocessing: Preprocessing) -> onnx.ModelProto:
     )
     return onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["": {OPSET}]>
-        resizing ({kind}[batch, height, width, {channels}] {INPUT})
+        resizing ({kind}[batch, height, width, {given_channels}] {INPUT})
         => ({levels}[batch, {height}, {width}, {channels}] {RESIZED}) {{
             size = Constant <value_ints = [{height}, {width}]> ()
             {to_levels}
@@ -131,6 +144,11 @@ def resizing_graph(preprocessing: Preprocessing) -> onnx.ModelProto:
             {RESIZED} = Transpose <perm = [0, 2, 3, 1]> (kept)
         }}
     """)
+
+
+def _takes_colour_as_grey(preprocessing: Preprocessing) -> bool:
+    """Whoever deploys a model of photos need not know that they happened to be grey."""
+    return preprocessing.channels == 1 and not preprocessing.own_range
 
 
 def _to_levels(black: float, white: float, deep: bool) -> str:

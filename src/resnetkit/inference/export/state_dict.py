@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from resnetkit.inference.classifier import Classifier
+from resnetkit.inference.weights import for_colour
 from resnetkit.models import Block, architecture
 from resnetkit.models.describing import Changed, described
 from resnetkit.support.errors import UserError
@@ -23,6 +24,8 @@ def write_state_dict(classifier: Classifier, path: Path) -> str:
     """Write the weights, and give the name of the torchvision model that computes the same with them."""
     name = _torchvision_name(classifier)
     tensors = {key: tensor.cpu().contiguous() for key, tensor in classifier.network.state_dict().items()}
+    if classifier.preprocessing.channels == 1:
+        tensors["conv1.weight"] = for_colour(tensors["conv1.weight"])
     content = io.BytesIO()  # through memory, so that a full disk is an OSError
     torch.save(tensors, content)
     with atomic(path) as partial:
@@ -38,6 +41,8 @@ def _torchvision_name(classifier: Classifier) -> str:
         ours = asdict(described(classifier.network, classifier.architecture))
     except Changed as error:
         raise UserError(f"torchvision has no model like this one: {error}. {advice}") from error
+    if ours["in_channels"] == 1:
+        ours["in_channels"] = 3
     if any(isinstance(module, Block) and module.deleted for module in classifier.network.modules()):
         raise UserError(f"torchvision has no model with a deleted block. {advice}")
 

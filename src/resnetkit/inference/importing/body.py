@@ -9,7 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from resnetkit.data.images.preprocessing import MAX_BANDS
 from resnetkit.inference.importing.layers import EPSILON, Layer, Place, shared_place
+from resnetkit.inference.weights import for_colour
 from resnetkit.support.errors import UserError
 
 type Body = dict[str, Layer]  # by our names
@@ -17,7 +19,6 @@ type Body = dict[str, Layer]  # by our names
 _WRAPPERS = ("module", "_orig_mod")  # what DataParallel and torch.compile add to names
 _IN_BODY = re.compile(r"(conv1|bn1|last|layer\d+)(\..+)?")
 _USUAL_LAYER = re.compile(r"conv1(\.\d)?|bn1|last\.0|layer\d+\.\d+\.((conv|bn)\d|downsample(\.\d)?)")
-_LUMA = (0.299, 0.587, 0.114)
 
 
 class Misfit(UserError):
@@ -38,7 +39,11 @@ class _Block(NamedTuple):
 
 
 def is_stem(layer: Layer) -> bool:
-    return layer.is_convolution and layer.shape[1] in (1, 3) and layer.shape[2] > 1
+    """With other bands than RGB or grey, only its large filters tell it from a narrow network's layers."""
+    if not layer.is_convolution:
+        return False
+    _, channels, side, _ = layer.shape
+    return (channels in (1, 3) and side > 1) or (channels <= MAX_BANDS and side > 3)
 
 
 def by_names(layers: list[Layer], strictly: bool = True) -> Body:
@@ -179,7 +184,7 @@ def _has_needless_projections(blocks: list[_Block]) -> bool:
 
 
 def tensors_of(body: Body) -> dict[str, Tensor]:
-    """A state dict for RGB pictures. Batch norm takes over a bias before it, and a grey stem the luma."""
+    """A state dict under our names. Batch norm takes over a bias before it, and a grey stem the luma."""
     tensors = {
         f"{name}.{key}": tensor for name, layer in body.items() for key, tensor in layer.tensors.items()
     }
@@ -191,11 +196,11 @@ def tensors_of(body: Body) -> dict[str, Tensor]:
         bias = layer.tensors.get("bias") if layer.is_convolution and "last.0" not in body else None
         if bias is not None and mean in tensors and tensors[mean].shape == bias.shape:
             tensors[mean] = tensors[mean].float() - tensors.pop(f"{name}.bias").float()
-        if name in ("conv1", "conv1.0") and layer.is_convolution and layer.shape[1] != 3:
-            if layer.shape[1] != 1:
+        if name in ("conv1", "conv1.0") and layer.is_convolution:
+            if not is_stem(layer):
                 raise Misfit(layer, f"takes {layer.shape[1]} channels, and not RGB or grey")
-            weight = layer.tensors["weight"].float()
-            tensors[f"{name}.weight"] = weight * weight.new_tensor(_LUMA).view(1, 3, 1, 1)
+            if layer.shape[1] == 1:
+                tensors[f"{name}.weight"] = for_colour(layer.tensors["weight"].float())
     return tensors
 
 

@@ -70,7 +70,9 @@ def from_checkpoint(
     else:
         geometry = (SMALL if small else CROPPED) | stated.geometry(checkpoint)
         usual = _usual_statistics(checkpoint, tutorial, found.is_grey)
-    preprocessing, about_pictures = _preprocessing(of_pictures, geometry, *usual)
+    if (channels := architecture.in_channels) != 3 and not of_pictures.keys() >= IMAGENET_STATISTICS.keys():
+        raise UserError(f"{path} takes {channels} bands. Give their --mean and --std, on a scale of 0 to 1.")
+    preprocessing, about_pictures = _preprocessing(of_pictures, geometry, channels, *usual)
     own = stated.class_names(checkpoint, path, architecture.num_classes)
     if classes is None and own:
         names, about_classes = (
@@ -122,16 +124,18 @@ def _usual_statistics(checkpoint: Checkpoint, tutorial: bool, is_grey: bool) -> 
 
 
 def _preprocessing(
-    given: dict[str, Any], geometry: dict[str, Any], statistics: Mapping[str, Any], whose: str
+    given: dict[str, Any], geometry: dict[str, Any], channels: int, statistics: Mapping[str, Any], whose: str
 ) -> tuple[Preprocessing, list[str]]:
     if given.get("fit") == "stretch":
         geometry.pop("crop_fraction", None)
     if isinstance(given.get("size"), int):
         given = given | {"size": (given["size"],) * 2}
     chosen = {"interpolation": "bilinear", **geometry, **statistics, **given}
-    for key in statistics:  # one number stands for all three channels
+    for key in statistics:  # one number stands for all channels
         values = np.ravel(chosen[key]).tolist()
-        chosen[key] = values * 3 if len(values) == 1 else values
+        chosen[key] = values * channels if len(values) == 1 else values
+        if len(chosen[key]) != channels:
+            raise UserError(f"The {key} is one number, or one for each of the {channels} channels.")
     made = validated(Preprocessing, chosen)
 
     assumed = []
@@ -143,6 +147,8 @@ def _preprocessing(
             else "resized whole"
         )
         assumed.append(f"pictures are {how} to {size}, {made.interpolation} (--set size, fit, interpolation)")
+    if channels != 3 and "value_range" not in given:
+        assumed.append("the bands have 8 bits (--set value_range=BLACK,WHITE --set deep=true)")
     for key in statistics:
         if key not in given:
             assumed.append(
