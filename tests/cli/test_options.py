@@ -199,7 +199,7 @@ ONNX_OPTIONS = "--int8 --data photos --max-drop 0.9 --threshold 0.8 --familiarit
 ELSEWHERE = {
     "--overwrite": "test_inference_commands.py",
     **{f"train --{word}": "runs/test_tasks.py" for word in ("task", "recall", "class-weight")},
-    **{f"train --{word}": "runs/test_extras.py" for word in ("log",)},
+    **{f"train --{word}": "runs/test_extras.py" for word in ("log", "folds", "corrections")},
     "compare --page": "tests/api/test_compare.py",
     "compare --json": "tests/api/test_compare.py",
     "train --seed": "test_options.py",

@@ -50,8 +50,8 @@ def test_a_gpu_that_works_is_chosen_without_a_word(gpu):
 @pytest.mark.parametrize(
     ("error", "why"),
     [
-        ("no kernel image is available for execution on the device", "has no code for the GeForce GTX 780"),
-        ("out of memory", "cuda:0 has no free memory"),
+        ("no kernel image is available for execution on the device", "GeForce GTX 780 fails"),
+        ("out of memory", "out of memory"),
         ("CUDA-capable device(s) is/are busy or unavailable", "busy or unavailable"),
     ],
 )

@@ -1,3 +1,3 @@
 """The training tests' fixtures."""
 
-from tests.training.conftest import data, no_report, own_folders  # noqa: F401
+from tests.training.conftest import data, no_report, own_folders, resnet  # noqa: F401

@@ -158,7 +158,7 @@ class TestSettings:
 
     def test_a_failed_allocation_names_the_option(self, data):
         network = small_net()
-        network.register_forward_hook(lambda module, *_: torch.empty(2**58) if module.training else None)
+        network.register_forward_hook(lambda module, *_: np.empty(2**58) if module.training else None)
         with pytest.raises(rk.UserError, match="--batch-size 8"):
             rk.train(data, model=network, batch_size=16, progress=Listener())
 

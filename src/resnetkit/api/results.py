@@ -1,6 +1,7 @@
 """Finish: what a run leaves in its folder once training is over."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from resnetkit.api.report import write_run_report
@@ -9,9 +10,12 @@ from resnetkit.runs.answers import Answers
 from resnetkit.runs.config import RunConfig
 from resnetkit.runs.fit import Fitted
 from resnetkit.runs.folder import RunFolder
+from resnetkit.runs.label_tables import write_out_of_fold, write_suspects
 from resnetkit.runs.notes import Notes
 from resnetkit.runs.result import Run, read_result, write_result
 from resnetkit.runs.scoring import score
+from resnetkit.support.text import counted
+from resnetkit.tasks.wording import folds_in_words
 
 
 def finish(
@@ -27,6 +31,21 @@ def finish(
     records = [*earlier, last | {f"{name}_{one.task.metric}": one.value for name, one in scores.items()}]
     folder.write_metrics(records)
 
+    summary, held_out = result.summary(), fitted.held_out
+    if config.recall:
+        summary["recall"] = [one for one in result.metrics.per_class if one.name in config.recall]
+    if fitted.folds:
+        summary["folds"], held_out = fitted.folds.summary(), [fitted.folds.joined()]
+        scores.pop("validation", None)  # The folds have scored those pictures too.
+        write_out_of_fold(folder.out_of_fold, fitted.folds.folds)
+        notes.kept.append(folds_in_words(result.task.metric, summary["folds"]) + ".")
+    scored = [*held_out, *((dataset.splits[name], one) for name, one in scores.items())]
+    if count := write_suspects(folder.suspects, scored):
+        notes.note(
+            f"{folder.suspects.name} lists {counted(count, 'picture')} whose label may be wrong. "
+            "Correct it there, and give that file to the next run with --corrections."
+        )
+
     def seconds() -> float:
         return round(fitted.earlier_seconds + time.monotonic() - started, 2)
 
@@ -38,12 +57,13 @@ def finish(
             dataset.splits[result.split],
             title=Path(dataset.name).name or dataset.name,
             records=records if fitted.records else [],
-            settings=config.tables(),
+            settings=replace(
+                config, from_data={}, corrections=tuple(Path(one).name for one in config.corrections)
+            ).tables(),
             notes=notes.kept,
             seconds=seconds(),
-            suspects=[*fitted.held_out, *((dataset.splits[name], one) for name, one in scores.items())],
+            suspects=scored,
         )
-    summary = result.summary()
     facts = {key: summary.pop(key) for key in ("task", "split", "total")}
     facts |= {"classes": list(dataset.classes), "seconds": seconds(), "notes": notes.kept}
     write_result(Run(folder.path, config.data, config.recipe_name, scores=summary, **facts))

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -126,7 +127,7 @@ def _run(
         from resnetkit.api.results import finish
         from resnetkit.gpu.startup import warming_up
         from resnetkit.runs.checks import check_overrides
-        from resnetkit.runs.fit import fit
+        from resnetkit.runs.fit import cross_validate, fit
         from resnetkit.runs.opening import open_data
         from resnetkit.runs.resolve import resolve
         from resnetkit.training.devices import choose_device
@@ -139,10 +140,13 @@ def _run(
             if wanted != "auto":
                 chosen.result()  # A wrong device is refused before the data is read.
             dataset, recipe = open_data(source, overrides, module, folder.path, notes)
-        device, resuming = chosen.result(), folder.checkpoint.exists()
+        device, resuming = chosen.result(), folder.has_begun()
         config, dataset = resolve(overrides, recipe, dataset, module, device, processes, notes, resuming)
+        folds = cross_validate(config, dataset, folder, device, processes, notes, inputs.loss)
         fitted = fit(config, dataset, folder, device, processes, notes, inputs.loss, inputs.callbacks)
-        return processes.share(lambda: finish(fitted, dataset, config, folder, notes, started))
+        return processes.share(
+            lambda: finish(replace(fitted, folds=folds), dataset, config, folder, notes, started)
+        )
 
 
 @contextmanager
@@ -159,6 +163,10 @@ def _session(progress: Progress | None) -> Iterator[tuple[ProcessGroup, Progress
 
 def _check_changes(changes: Overrides, folder: RunFolder) -> None:
     """How the data is read may change too, since the checkpoint refuses other pictures or labels."""
+    if "recall" in changes.values:
+        raise UserError(
+            f"To change the recall, finish the run and use: resnet calibrate {quoted(folder.path)}"
+        )
     if fixed := list(changes.without(*MAY_CHANGE_ON_RESUMING, *names_in(DataOptions)).values):
         raise UserError(
             f"Resuming cannot change {fixed[0]}, only {', '.join(MAY_CHANGE_ON_RESUMING)}.\n"
@@ -180,7 +188,7 @@ def _advising(folder: RunFolder, in_python: bool) -> Iterator[None]:
         raise Stopped(f"{stop}\nTo go on, run: {how}", stop.number) from None
     except UserError as error:
         passing = isinstance(error, LostContact) or isinstance(error.__cause__, OSError)
-        if not (passing and folder.checkpoint.exists()):
+        if not (passing and folder.has_begun()):
             raise
         raise type(error)(
             f"{error}\nThe last checkpoint is whole. Once that is mended, run: {how}"

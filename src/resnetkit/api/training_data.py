@@ -12,6 +12,7 @@ from resnetkit.inference.classifier import Classifier
 from resnetkit.inference.evaluation.splits import unsettled
 from resnetkit.runs.config_file import read_config
 from resnetkit.runs.folder import RunFolder
+from resnetkit.runs.label_tables import corrected
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
 from resnetkit.support.text import counted
@@ -36,11 +37,16 @@ def training_path(classifier: Classifier) -> Path | None:
 
 def open_for(classifier: Classifier, data: Any, options: DataOptions, progress: Progress) -> Dataset:
     """`data` as the classifier sees it. Without `options`, its run's data is read as the run read it."""
+    corrections = ()
     if isinstance(data, str | os.PathLike) and not options.given():
         settings, path = _settings(classifier), training_path(classifier)
         if data == settings.get("data") or (path and path.resolve() == Path(data).expanduser().resolve()):
-            options = DataOptions.among(settings)
+            options, corrections = DataOptions.among(settings), settings.get("corrections", ())
     dataset = _opened(classifier, data, options, progress)
+    try:
+        dataset = corrected(dataset, corrections, progress)
+    except UserError as error:
+        progress.note(f"The run's corrections are not applied. {error}")
     for note in dataset.notes:
         progress.note(note)
     return dataset

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,7 +20,7 @@ from resnetkit.cli.output import JsonFlag, complain, print_json, print_line
 from resnetkit.recipes import RECIPES
 from resnetkit.support.shell import quoted
 from resnetkit.support.text import duration
-from resnetkit.tasks.wording import headline
+from resnetkit.tasks.wording import METRICS, folds_in_words, headline, price_of_recall
 
 if TYPE_CHECKING:
     from resnetkit.runs.result import Run
@@ -71,6 +72,13 @@ def train(
     class_weight: Annotated[
         list[str] | None, typer.Option(metavar="CLASS=WEIGHT", help="How much a class counts in the loss.")
     ] = None,
+    folds: Annotated[
+        int | None, typer.Option(metavar="K", help="Cross-validate on K folds, before the final model.")
+    ] = None,
+    corrections: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE.csv", help="An earlier run's suspects.csv, with its labels corrected."),
+    ] = None,
     log: Annotated[
         str | None, typer.Option(metavar="tensorboard", help="Also write the curves for TensorBoard.")
     ] = None,
@@ -119,6 +127,8 @@ def train(
         task=task,
         recall=numbers_by_name("--recall", recall) or None,
         class_weights=numbers_by_name("--class-weight", class_weight) or None,
+        folds=folds,
+        corrections=corrections,
         log=log,
         device=device,
         precision=precision,
@@ -185,6 +195,10 @@ def print_summary(run: Run) -> None:
     print_line(f"Trained by the {run.recipe} recipe in {duration(run.seconds)}.")
     for line in headline(run.summary()):
         print_line(line)
+    for score in run.scores.get("recall", ()):
+        print_line(price_of_recall(SimpleNamespace(**score)))
+    if folds := run.scores.get("folds"):
+        print_line(folds_in_words(next(metric for metric in METRICS if metric in run.scores), folds))
     print_line(f"Model: {run.model}")
     print_line(f"Report: {run.report}")
     print_line()

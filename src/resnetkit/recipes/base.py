@@ -34,6 +34,7 @@ Size = Annotated[tuple[Side, Side], BeforeValidator(lambda s: (s, s) if isinstan
 HeldOut = list[tuple[Split, Evaluation]]  # Answers for pictures by a model that has not seen them.
 
 WATCHED_IMAGES = 1000  # So many validation pictures are scored after an epoch.
+MULTI_LABEL_AREA = 0.7  # A smaller crop often loses one of a picture's subjects, and keeps its label.
 FIXED_STATISTICS = {"half": ((0.5,) * 3, (0.5,) * 3), "imagenet": (IMAGENET_MEAN, IMAGENET_STD)}
 
 
@@ -91,6 +92,16 @@ class Recipe(Optimisation):
     def defaults(cls, dataset: Dataset, model: ModelChoice) -> Self:
         """The recipe's settings for this data and model."""
         raise NotImplementedError
+
+    def for_task(self, task: str) -> Self:
+        """These defaults, without the crops that would change a picture's target."""
+        if task == "regression":  # Whatever is counted or measured must stay in the picture, and only once.
+            whole = replace(self.augmentation, translate=0, cutout=0, min_area=1.0)
+            return replace(self, augmentation=whole, view_shift=0)
+        if task == "multi-label":
+            least = max(self.augmentation.min_area, MULTI_LABEL_AREA)
+            return replace(self, augmentation=replace(self.augmentation, min_area=least))
+        return self
 
     def changed(self, **changes: Any) -> Self:
         """These settings under the user's own, which are checked."""

@@ -4,12 +4,10 @@ import csv
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TextIO
 
-from resnetkit.support.text import printable
+from resnetkit.support.text import as_text, printable
 
 if TYPE_CHECKING:
     from resnetkit.inference import Prediction
-
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def csv_columns(task: str, classes: Sequence[str], top: int) -> list[str]:
@@ -47,9 +45,3 @@ def _cells(answer: Prediction) -> dict[str, str]:
     for name, (low, high) in (answer.intervals or {}).items():
         cells |= {f"low_{name}": f"{low:.10g}", f"high_{name}": f"{high:.10g}"}
     return cells
-
-
-def as_text(value: str | None) -> str:
-    """A cell that a spreadsheet shows as text and does not compute."""
-    text = printable(value or "")
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

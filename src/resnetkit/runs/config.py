@@ -13,7 +13,7 @@ from resnetkit.support.plain import plain
 from resnetkit.training.devices import Precision
 from resnetkit.training.optimisation import NotNegative, Positive
 
-FROM_DATA = ("num_classes", "in_channels")  # The fields of an architecture that the data decides.
+SET_BY_DATA = ("num_classes", "in_channels")  # The fields of an architecture that the data decides.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,10 +25,13 @@ class RunOptions:
     precision: Precision = "float32"
     accelerate: bool = True
     checkpoint_seconds: NotNegative | Literal["auto"] = "auto"
+    folds: Annotated[int, Field(ge=2, le=100)] | None = None
+    corrections: tuple[str, ...] = ()  # Tables of corrected labels.
     log: Literal["tensorboard"] | None = None
     loss: str | None = None  # The name of the user's own, whose code is not stored.
     class_weights: dict[str, Positive] = field(default_factory=dict)
     recall: dict[str, Annotated[float, Field(gt=0, le=1)]] = field(default_factory=dict)
+    from_data: dict[str, Any] = field(default_factory=dict)  # The settings that were chosen for this data.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,9 +48,9 @@ class RunConfig(RunOptions):
         top |= {name: getattr(self, name) for name in names_in(RunOptions)}
         recipe, model = plain(self.recipe), plain(self.model.architecture or {})
         augmentation = recipe.pop("augmentation")
-        kept = self.recipe.model_settings or model.keys() - {"name", *FROM_DATA}
+        kept = self.recipe.model_settings or model.keys() - {"name", *SET_BY_DATA}
         return {
-            **{key: value for key, value in top.items() if value not in (None, {})},
+            **{key: value for key, value in top.items() if value not in (None, {}, ())},
             "recipe": {"name": self.recipe_name, **recipe},
             "augmentation": augmentation,
             "model": {"name": self.model.name, **{key: model[key] for key in model if key in kept}},

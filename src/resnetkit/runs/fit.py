@@ -1,7 +1,8 @@
 """Fit: carry out the recipe, from its start or from the run's checkpoint."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field, replace
 
 import torch
 
@@ -12,11 +13,13 @@ from resnetkit.recipes.base import HeldOut
 from resnetkit.runs.config import RunConfig
 from resnetkit.runs.config_file import write_config
 from resnetkit.runs.folder import RunFolder
+from resnetkit.runs.folds import CrossValidation, fold_datasets
 from resnetkit.runs.identity import Identity, describe_machine
 from resnetkit.runs.logs import MetricsFile, TensorBoard
 from resnetkit.runs.notes import Notes
 from resnetkit.runs.overrides import flatten
-from resnetkit.runs.scoring import with_fingerprints
+from resnetkit.runs.scoring import score, with_fingerprints
+from resnetkit.support.errors import UserError
 from resnetkit.support.threads import keep_torch_to_quota
 from resnetkit.tasks import class_weights, task_for
 from resnetkit.training.callbacks import Callback
@@ -29,7 +32,7 @@ from resnetkit.training.runtime import Runtime
 from resnetkit.training.state import Record
 from resnetkit.training.step import Loss
 
-DECIDE_THE_WEIGHTS = ("seed", "loss", "class_weights", "recipe", "augmentation", "model")
+DECIDE_THE_WEIGHTS = ("seed", "loss", "class_weights", "folds", "recipe", "augmentation", "model")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Fitted:
     records: list[Record]
     earlier_seconds: float  # Of training, before this process began.
     held_out: HeldOut = field(default_factory=list)
+    folds: CrossValidation | None = None
 
 
 def fit(
@@ -50,8 +54,9 @@ def fit(
     loss: Loss | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Fitted:
+    if not all(isinstance(callback, Callback) for callback in callbacks):
+        raise UserError("Each of the callbacks must be an instance of a subclass of resnetkit.Callback.")
     recipe, task = config.recipe, task_for(dataset.task, dataset.train.labels)
-    task.check_recall(config.recall, dataset.classes)
     weights = class_weights(config.class_weights, dataset.classes)
     static = config.model.module is None and loss is None
     runtime = Runtime(device, config.precision, config.accelerate, processes, static)
@@ -78,6 +83,29 @@ def fit(
             classifier, dataset, trainer, lambda early: with_fingerprints(early, dataset).save(folder.model)
         )
     return Fitted(classifier, trainer.state.records, earlier_seconds, held_out)
+
+
+def cross_validate(
+    config: RunConfig,
+    dataset: Dataset,
+    folder: RunFolder,
+    device: torch.device,
+    processes: ProcessGroup,
+    notes: Notes,
+    loss: Loss | None = None,
+) -> CrossValidation | None:
+    """Fit and score a model for each fold. Each has a folder with a checkpoint of its own, to resume from."""
+    if config.folds is None:
+        return None
+    folds = []
+    for number, data in enumerate(fold_datasets(dataset, config.folds, config.recipe), start=1):
+        notes.log(f"Fold {number} of {config.folds}.")
+        own = replace(config, folds=None, model=replace(config.model, module=deepcopy(config.model.module)))
+        classifier = fit(own, data, folder.fold(number), device, processes, notes, loss).classifier
+        scores = processes.share(lambda: score(classifier, data, own, notes)[1]["test"])  # noqa: B023
+        folds.append((data.splits["test"], scores))
+    notes.log("Now the final model.")
+    return CrossValidation(folds)
 
 
 def _take_up(trainer: Trainer, config: RunConfig, dataset: Dataset, folder: RunFolder, notes: Notes) -> None:

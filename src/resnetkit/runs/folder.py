@@ -28,6 +28,8 @@ class RunFolder:
         self.model = path / "model.safetensors"
         self.answers = path / "answers.npz"
         self.report = path / "report.html"
+        self.suspects = path / "suspects.csv"
+        self.out_of_fold = path / "out-of-fold.csv"
         self.result = path / "result.json"  # written last, so it marks a finished run
         self._lock = path / ".resnetkit.lock"
 
@@ -35,9 +37,24 @@ class RunFolder:
     def resume_command(self) -> str:
         return f"resnet resume {quoted(self.path)}"
 
+    def fold(self, number: int) -> RunFolder:
+        return RunFolder(self.path / "folds" / str(number))
+
+    def has_begun(self) -> bool:
+        """Whether there is a checkpoint, from which on the folder is kept whatever happens."""
+        return self.checkpoint.exists() or self.fold(1).checkpoint.exists()
+
     def holds_run(self) -> bool:
-        files = self.config, self.checkpoint, self.metrics, self.model, self.answers, self.report, self.result
-        return any(file.exists() for file in files)
+        files = (
+            self.config,
+            self.metrics,
+            self.model,
+            self.report,
+            self.suspects,
+            self.out_of_fold,
+            self.result,
+        )
+        return self.has_begun() or any(file.exists() for file in files)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -112,7 +129,7 @@ def new_run(out: Path | None, data: str | None, request: Mapping[str, Any]) -> I
                 write_config(folder.config, request)
                 yield folder
             except Exception:
-                if not folder.checkpoint.exists():
+                if not folder.has_begun():
                     folder.discard()
                 raise
     finally:

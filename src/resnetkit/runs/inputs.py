@@ -45,6 +45,8 @@ class Inputs:
         names = {
             key: os.fspath(one) for key, one in (("data", self.data), ("model", self.model)) if _is_text(one)
         }
+        if self.data_object is not None:
+            names["data"] = ""
         if self.module is not None:
             names["model"] = OWN_MODULE + type(self.module).__name__
         if self.loss is not None:

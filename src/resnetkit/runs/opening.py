@@ -12,10 +12,13 @@ from resnetkit.recipes import recipe_named
 from resnetkit.recipes.base import Size
 from resnetkit.recipes.model_choice import has_weights
 from resnetkit.runs.checks import check_for_recipe
+from resnetkit.runs.label_tables import corrected
 from resnetkit.runs.notes import Notes
 from resnetkit.runs.overrides import Overrides
 from resnetkit.support.text import sides
 from resnetkit.support.validation import validated
+
+NORMS = nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ def open_data(
     dataset = open_dataset(source, progress=notes, size=size, on_listed=announce, options=options)
     if module is not None and dataset.preprocessing.channels == 1 and _takes_colour(module):
         dataset = dataset.in_colour()
+    dataset = corrected(dataset, overrides.values.get("corrections", ()), notes)
     name, _ = choose_recipe(dataset.size, overrides, module)
     return dataset.for_training(notes, keep_all=recipe_named(name).published), name
 
@@ -56,6 +60,11 @@ def choose_recipe(size: tuple[int, int], overrides: Overrides, module: nn.Module
         return "finetune", f", since {model} has weights to start from"
     if is_small(size):
         return "quick", f", the default for small images (these are {sides(size)})"
-    if module is not None:
-        return "scratch", ", the default for your own module on photos"
-    return "finetune", f", the default for photos (these are about {sides(size)})"
+    if module is None:
+        return "finetune", f", the default for photos (these are about {sides(size)})"
+    # The biases of a normalisation layer are zero until it is trained.
+    if any(
+        isinstance(layer, NORMS) and layer.bias is not None and layer.bias.any() for layer in module.modules()
+    ):
+        return "finetune", ", since your module has been trained before"
+    return "scratch", ", since your module shows no sign of training (if it is pretrained, name finetune)"

@@ -20,7 +20,7 @@ from resnetkit.support.plain import plain
 from resnetkit.support.progress import SILENT, Progress
 
 TABLES = ("recipe", "augmentation", "model")
-BY_CLASS = ("recall", "class_weights")  # The value of each is itself a table, with classes for keys.
+TABLE_VALUED = ("recall", "class_weights", "from_data")  # These settings are tables themselves.
 DEPENDANTS = {"recipe": ("recipe", "augmentation"), "model": ("model",)}
 CLASSES_FROM = (("class_depth",), ("file_column", "label_column"))  # Naming one displaces the other.
 
@@ -37,6 +37,8 @@ class Overrides:
         for key in ("data", "recipe", "model", "device"):
             if not isinstance(values.get(key, ""), str):
                 raise UserError(f"Wrong setting {key} = {values[key]!r}: it must be text.")
+        if isinstance(values.get("corrections"), str):
+            values["corrections"] = [values["corrections"]]
         return cls(values)
 
     def text(self, key: str) -> str | None:
@@ -71,7 +73,18 @@ class Overrides:
             if self.text(choice) and stored.text(choice) not in (None, self.text(choice)):
                 progress.note(f"The settings of the {choice} {stored.text(choice)} in {path} are not used.")
                 tables = {key: value for key, value in tables.items() if key not in dependants}
-        return self.over(Overrides.of(tables))
+        stored = Overrides.of(tables)
+        chosen = stored.values.get("from_data", {})
+        data = self.over(stored).located().text("data")
+        if isinstance(chosen, dict) and not (data and data == chosen.get("data")):
+            # An edited value is the user's own, and stays.
+            stale = [
+                key for key, value in chosen.items() if key != "data" and stored.values.get(key) == value
+            ]
+            stored = stored.without("from_data", *stale)
+            if stale:
+                progress.note(f"These settings of {path} are chosen again for this data: {', '.join(stale)}.")
+        return self.over(stored)
 
     def located(self) -> Overrides:
         """With absolute paths, so that the run can resume from any folder."""
@@ -80,6 +93,8 @@ class Overrides:
             path = Path(values.get(key, "")).expanduser()
             if values.get(key) and values[key] not in NAMED and (path.exists() or archive_around(path)):
                 values[key] = os.path.abspath(path)  # noqa: PTH100 (Links keep their names.)
+        if isinstance(tables := values.get("corrections"), list):
+            values["corrections"] = [str(Path(str(table)).expanduser().absolute()) for table in tables]
         return Overrides(values)
 
 
@@ -119,7 +134,7 @@ def flatten(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 def _leaves(pairs: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
     for key, value in pairs:
-        if isinstance(value, Mapping) and key not in BY_CLASS:
+        if isinstance(value, Mapping) and key not in TABLE_VALUED:
             yield from _leaves((f"{key}.{inner}", item) for inner, item in value.items())
         elif value is not None:
             *tables, name = key.replace("-", "_").split(".")

@@ -11,16 +11,29 @@ from resnetkit.models import Architecture
 from resnetkit.recipes import recipe_named
 from resnetkit.recipes.base import Recipe
 from resnetkit.recipes.model_choice import ModelChoice
+from resnetkit.recipes.sampling import holdout_for
 from resnetkit.runs.config import RunConfig, RunOptions
 from resnetkit.runs.overrides import Overrides
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import Progress
 from resnetkit.support.text import counted
 from resnetkit.support.validation import validated
-from resnetkit.tasks import task_named
+from resnetkit.tasks import task_for, task_named
 from resnetkit.training.devices import default_precision
 from resnetkit.training.processes import ProcessGroup
 from resnetkit.training.stopping import SharedError
+
+FOLLOW_THE_DATA = (
+    "task",
+    "flip",
+    "epochs",
+    "batch_size",
+    "size",
+    "image_scales",
+    "balance",
+    "translate",
+    "min_area",
+)
 
 
 def resolve(
@@ -60,7 +73,27 @@ def resolve(
         recipe=recipe,
         model=model,
     )
-    return config, dataset
+    _check_recall(config, dataset)
+    return replace(config, from_data=_from_data(config, overrides)), dataset
+
+
+def _from_data(config: RunConfig, overrides: Overrides) -> dict[str, Any]:
+    """The settings that followed from the data, in this run or in the one whose config it was given."""
+    values, before = Overrides.of(config.tables()).values, config.from_data
+    chosen = (key for key in FOLLOW_THE_DATA if key not in overrides.values or before.get(key) == values[key])
+    return {"data": config.data or "", **{key: values[key] for key in chosen}}
+
+
+def _check_recall(config: RunConfig, dataset: Dataset) -> None:
+    """Refuse now what would fail only after training."""
+    task_for(dataset.task, dataset.train.labels).check_recall(config.recall, dataset.classes)
+    validation = dataset.splits.get("validation") if config.recipe.calibrate else None
+    for name in config.recall:
+        if validation is None or not validation.counts()[dataset.classes.index(name)]:
+            raise UserError(
+                f"A recall for {name} needs validation pictures of it, and calibrate = true.\n"
+                "Add some, or hold out more with --set holdout=0.3."
+            )
 
 
 def _model(
@@ -88,7 +121,9 @@ def _recipe(
     resuming: bool,
 ) -> Recipe:
     """The recipe's defaults for this data, under the user's settings."""
-    defaults = kind.defaults(dataset, model)
+    defaults = kind.defaults(dataset, model).for_task(dataset.task)
+    if not defaults.calibrate and (dataset.task != "single-label" or overrides.values.get("recall")):
+        defaults = replace(defaults, calibrate=True, **holdout_for(dataset))  # For thresholds and intervals.
     augmentation = asdict(defaults.augmentation) | overrides.fields_of(Augmentation)
     if "flip" in overrides.values or not kind.published:
         augmentation["flip"] = _flip(

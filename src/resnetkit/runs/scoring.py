@@ -28,7 +28,7 @@ def score(
     classifier = with_fingerprints(classifier, dataset)
     classifier.scorer.may_accelerate = config.accelerate
     new = {name: len(unseen(classifier, split)) for name, split in splits.items() if name != "train"}
-    if config.recall or (config.recipe.calibrate and new.get("validation")):
+    if config.recipe.calibrate and (new.get("validation") or (config.recall and "validation" in new)):
         validation = splits["validation"]
         classifier, scores["validation"] = calibrate(
             classifier, validation, dataset.train, progress, config.recall

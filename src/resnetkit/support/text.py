@@ -51,3 +51,9 @@ def without_folders(text: str, paths: Iterable[str]) -> str:
 def printable_lines(text: str) -> str:
     """`printable` for a message of several lines."""
     return "\n".join(map(printable, text.split("\n")))
+
+
+def as_text(value: str | None) -> str:
+    """A cell that a spreadsheet shows as text and does not compute."""
+    text = printable(value or "")
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -61,3 +61,10 @@ def price_of_recall(score: Any) -> str:
     share = "" if score.false_alarm_rate is None else f", {score.false_alarm_rate:.1%} of the other pictures"
     alarms = f"{score.false_alarms:,} false alarm{'s' * (score.false_alarms != 1)}"
     return f"At a threshold of {score.threshold:.3g}, {score.name} {found}. The price is {alarms}{share}."
+
+
+def folds_in_words(metric: str, folds: Mapping[str, Any]) -> str:
+    """A cross-validation's `scores`, with their `mean` and `std`."""
+    mean, std, *each = (metric_value(metric, v) for v in (folds["mean"], folds["std"], *folds["scores"]))
+    spread = f"standard deviation {std} ({', '.join(each)})"
+    return f"{metric_name(metric)} over {len(each)} folds: mean {mean}, {spread}"

@@ -52,9 +52,7 @@ def _trouble_with(gpu: torch.device, least_free: int = LEAST_FREE_BYTES) -> str:
         free = torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu)
     except RuntimeError as error:
         cause = str(error).partition("\n")[0].rstrip(".")
-        if "no kernel image" in cause:
-            return f"this build of PyTorch has no code for the {torch.cuda.get_device_name(gpu)}"
-        return f"{gpu} has no free memory" if "out of memory" in cause else f"{gpu} fails ({cause})"
+        return f"the {torch.cuda.get_device_name(gpu)} fails ({cause})"
     return f"{gpu} has only {free / 1e9:.1f} GB of memory free" if free < least_free else ""
 
 

@@ -17,6 +17,7 @@ from resnetkit.training.stopping import LostContact, SharedError
 
 # One process may decode a large data set, or score one, while the others wait. A dead one is noticed at once.
 PATIENCE = timedelta(hours=6)
+ROLL_CALL = timedelta(seconds=5)
 
 
 class Distributed(ProcessGroup):
@@ -75,8 +76,14 @@ class Distributed(ProcessGroup):
         try:
             yield
         except RuntimeError as error:
-            if isinstance(error, dist.DistError) or "gloo" in str(error):  # Gloo's have no class of their own
-                raise LostContact("Another process of this run stopped, or cannot be reached.") from error
+            # Gloo's errors have no class of their own. If all meet here, they all failed for another reason.
+            try:
+                dist.monitored_barrier(self._group, ROLL_CALL)
+            except RuntimeError:
+                cause = str(error).partition("\n")[0][:200]
+                raise LostContact(
+                    f"A process of this run has failed, or cannot be reached: {cause}"
+                ) from error
             raise
 
 

@@ -51,10 +51,7 @@ def memory_advice(batch_size: int, device: torch.device) -> Iterator[None]:
     """Turn a failed allocation into the option that mends it."""
     try:
         yield
-    except (MemoryError, RuntimeError) as error:
-        words = ("out of memory", "can't allocate memory", "not enough memory")  # as each device says it
-        if not isinstance(error, MemoryError) and not any(word in str(error) for word in words):
-            raise
+    except (MemoryError, torch.OutOfMemoryError) as error:
         if device.type == "cuda":
             free, whole = torch.cuda.mem_get_info(device)
             if (taken := whole - free - torch.cuda.memory_reserved(device)) > whole / 2:

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from resnetkit.data.loading.transfer import send
 from resnetkit.gpu.graphs import Replayed
+from resnetkit.support.errors import UserError
 from resnetkit.training.devices import Precision, autocast
 from resnetkit.training.optimisation import Optimisation
 from resnetkit.training.optimisers import Optimiser, Rate
@@ -73,6 +74,8 @@ class Stepper:
         with autocast(self.device, self.precision):
             outputs = self.module(inputs).float()
         loss = self.loss(outputs, targets)
+        if not (isinstance(loss, Tensor) and loss.ndim == 0 and loss.requires_grad):
+            raise UserError("The loss must be one number that has a gradient: the mean over the batch.")
         if self.scaler is None:
             loss.backward()
             self.optimiser.step(lr_scale)
