@@ -9,7 +9,7 @@ from resnetkit.data import Augmentation, DataOptions
 from resnetkit.models import Architecture, architecture
 from resnetkit.recipes import RECIPES, recipe_named
 from resnetkit.recipes.model_choice import OWN_MODULE, has_weights
-from resnetkit.runs.config import SET_BY_DATA, RunOptions
+from resnetkit.runs.config import RunOptions
 from resnetkit.runs.overrides import Overrides, names_in
 from resnetkit.support.errors import UserError, no_model, unknown
 from resnetkit.support.validation import check_fields, validated
@@ -52,7 +52,7 @@ def check_for_recipe(name: str, overrides: Overrides, folder: Path) -> None:
         return
     _check_model(model, folder)
     recipe.check_model(model)
-    allowed = (*(recipe.model_settings or names_in(Architecture)), *SET_BY_DATA)
+    allowed = (*(recipe.model_settings or names_in(Architecture)), "num_classes", "in_channels")
     if refused := [key for key in overrides.fields_of(Architecture) if key not in allowed]:
         raise UserError(
             f"{name} keeps the layers of {model}, so it cannot change {', '.join(refused)}. "

@@ -13,8 +13,6 @@ from resnetkit.support.plain import plain
 from resnetkit.training.devices import Precision
 from resnetkit.training.optimisation import NotNegative, Positive
 
-SET_BY_DATA = ("num_classes", "in_channels")  # The fields of an architecture that the data decides.
-
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
@@ -48,7 +46,7 @@ class RunConfig(RunOptions):
         top |= {name: getattr(self, name) for name in names_in(RunOptions)}
         recipe, model = plain(self.recipe), plain(self.model.architecture or {})
         augmentation = recipe.pop("augmentation")
-        kept = self.recipe.model_settings or model.keys() - {"name", *SET_BY_DATA}
+        kept = {*(self.recipe.model_settings or model), "in_channels"} - {"name", "num_classes"}
         return {
             **{key: value for key, value in top.items() if value not in (None, {}, ())},
             "recipe": {"name": self.recipe_name, **recipe},

@@ -81,13 +81,18 @@ def from_format_1(tables: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """The tables for today's recipes, and the names of the settings that were dropped."""
     dropped = [key for key in tables if key in GONE]  # a run that was stopped at once has no tables yet
     result = {key: value for key, value in tables.items() if key not in GONE}
-    recipe, model = tables.get("recipe"), tables.get("model")
-    if not isinstance(recipe, dict) or recipe.get("name") != "finetune":
+    recipe, model = tables.get("recipe"), tables["model"] if isinstance(tables.get("model"), dict) else {}
+    if not isinstance(recipe, dict):
+        return result, dropped
+    if "checkpoint_seconds" in tables:  # It is a run's own file, and every run had single labels and colour.
+        facts = {"task": "single-label"} | ({"in_channels": 3} if len(model) > 1 else {})
+        result |= {**facts, "from_data": {"data": tables.get("data", ""), **facts}}
+    if recipe.get("name") != "finetune":
         return result, dropped
     for name, kept in KEPT.items():
         if isinstance(table := tables.get(name), dict):
             dropped += [key for key in table if key not in kept]
             result[name] = {key: value for key, value in table.items() if key in kept}
-    if isinstance(model, dict) and model.get("head_width") == 0:  # which asked for a standard network
+    if model.get("head_width") == 0:  # which asked for a standard network
         result["model"]["head_covariance"] = 0
     return result, dropped

@@ -40,7 +40,8 @@ def open_data(
 
     size, options = validated(Sized, overrides.fields_of(Sized)).size, DataOptions.among(overrides.values)
     dataset = open_dataset(source, progress=notes, size=size, on_listed=announce, options=options)
-    if module is not None and dataset.preprocessing.channels == 1 and _takes_colour(module):
+    in_colour = _takes_colour(module) if module is not None else overrides.values.get("in_channels") == 3
+    if in_colour and dataset.preprocessing.channels == 1:
         dataset = dataset.in_colour()
     dataset = corrected(dataset, overrides.values.get("corrections", ()), notes)
     name, _ = choose_recipe(dataset.size, overrides, module)

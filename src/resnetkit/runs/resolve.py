@@ -24,15 +24,8 @@ from resnetkit.training.processes import ProcessGroup
 from resnetkit.training.stopping import SharedError
 
 FOLLOW_THE_DATA = (
-    "task",
-    "flip",
-    "epochs",
-    "batch_size",
-    "size",
-    "image_scales",
-    "balance",
-    "translate",
-    "min_area",
+    *("task", "in_channels", "size", "image_scales", "epochs", "batch_size", "balance"),
+    *("flip", "translate", "min_area"),
 )
 
 
@@ -80,7 +73,8 @@ def resolve(
 def _from_data(config: RunConfig, overrides: Overrides) -> dict[str, Any]:
     """The settings that followed from the data, in this run or in the one whose config it was given."""
     values, before = Overrides.of(config.tables()).values, config.from_data
-    chosen = (key for key in FOLLOW_THE_DATA if key not in overrides.values or before.get(key) == values[key])
+    known = (key for key in FOLLOW_THE_DATA if key in values)
+    chosen = (key for key in known if key not in overrides.values or before.get(key) == values[key])
     return {"data": config.data or "", **{key: values[key] for key in chosen}}
 
 
