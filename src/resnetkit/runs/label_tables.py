@@ -15,7 +15,7 @@ import numpy as np
 from resnetkit.data import Dataset, Split
 from resnetkit.data.dataset import LEFT_OUT
 from resnetkit.data.sources.listing import SPLITS
-from resnetkit.data.sources.sheets import read_sheets
+from resnetkit.data.sources.tables.sheets import read_sheets
 from resnetkit.inference import Evaluation
 from resnetkit.support.errors import UserError, unknown
 from resnetkit.support.files import write_text
