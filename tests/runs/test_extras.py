@@ -86,6 +86,8 @@ def test_a_loss_of_ones_own_is_what_is_learnt_and_resumes_only_with_it(data, res
         ({"loss": "focal"}, "must be a function"),
         ({"loss": torch.nn.CrossEntropyLoss(reduction="none")}, "one number"),
         ({"loss": next_class, "class_weights": {"0": 2}}, "Put them into yours"),
+        ({"loss": next_class, "label_smoothing": 0.3}, "no effect"),
+        ({"loss": torch.nn.Bilinear(3, 3, 1)}, "would not be trained"),
         ({"folds": 1}, "folds"),
         ({"folds": 90}, "at most 32"),
         ({"corrections": "absent.csv"}, "no table of corrections"),

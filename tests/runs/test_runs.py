@@ -140,8 +140,9 @@ class TestSettings:
         resnet("train", data, *TINY_OPTIONS, "--epochs", 1, "--out", "run")
         shutil.copytree("run", "before")
         spoil(Path("run/model.safetensors"))
+        Path("run/suspects.csv").write_text("corrected by hand")
         assert resnet("resume", "run").stderr.count("written again") == 1
-        assert same_model("run", "before")
+        assert same_model("run", "before") and Path("run/suspects.csv").read_text() == "corrected by hand"
 
     def test_wrong_places(self, resnet, data):
         assert "absent" in resnet("train", "absent").stderr

@@ -42,13 +42,14 @@ def finish(
     scored = [*held_out, *((dataset.splits[name], one) for name, one in scores.items())]
     if count := write_suspects(folder.suspects, scored):
         notes.note(
-            f"{folder.suspects.name} lists {counted(count, 'picture')} whose label may be wrong. "
-            "Correct it there, and give that file to the next run with --corrections."
+            f"{folder.suspects.name} lists {counted(count, 'label')} that may be wrong. "
+            "Correct that file, and give it to the next run with --corrections."
         )
 
     def seconds() -> float:
         return round(fitted.earlier_seconds + time.monotonic() - started, 2)
 
+    tables = tuple(Path(table).name for table in config.corrections)  # A report names no folders.
     with notes.task("Writing the report"):
         write_run_report(
             folder.report,
@@ -57,9 +58,7 @@ def finish(
             dataset.splits[result.split],
             title=Path(dataset.name).name or dataset.name,
             records=records if fitted.records else [],
-            settings=replace(
-                config, from_data={}, corrections=tuple(Path(one).name for one in config.corrections)
-            ).tables(),
+            settings=replace(config, from_data={}, corrections=tables).tables(),
             notes=notes.kept,
             seconds=seconds(),
             suspects=scored,

@@ -109,9 +109,9 @@ def resume(
             )
 
         found = processes.share(reopen)
-        return (
-            found if isinstance(found, Run) else _run(inputs, found, folder, processes, Notes(shown), started)
-        )
+        if isinstance(found, Run):
+            return found
+        return _run(inputs, found, folder, processes, Notes(shown), started)
 
 
 def _run(

@@ -1,6 +1,5 @@
 """Reading and writing config.toml, and bringing an earlier format up to date."""
 
-import re
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -50,8 +49,11 @@ def read_config(
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UserError(f"{path} is not valid TOML: {error}.{_quoted_line(text, error)}") from error
+    except tomllib.TOMLDecodeError as error:
+        line = text.split("\n")[error.lineno - 1].strip()[:80]  # As ASCII, so that a curly quote shows.
+        raise UserError(f"{path} is not valid TOML: {error}.\nThat line is: {line!a}") from error
+    except RecursionError as error:
+        raise UserError(f"{path} is nested too deeply for a file of settings.") from error
     version = tables.pop("format", FORMAT)
     if version == 1:
         tables, dropped = from_format_1(tables)
@@ -61,13 +63,6 @@ def read_config(
     elif version != FORMAT:
         raise UserError(f"{path} has format = {version!r}, and this resnetkit reads formats 1 to {FORMAT}.")
     return tables
-
-
-def _quoted_line(text: str, error: Exception) -> str:
-    """The line that the parser names, spelled so that a curly quote or a no-break space shows."""
-    found = re.search(r"at line (\d+)", str(error))
-    line = text.split("\n")[int(found[1]) - 1] if found else ""
-    return f"\nThat line is: {line.strip()[:80]!a}" if line else ""
 
 
 def write_config(path: Path, tables: Mapping[str, Any]) -> None:

@@ -112,16 +112,14 @@ def _take_up(trainer: Trainer, config: RunConfig, dataset: Dataset, folder: RunF
     """Check that a checkpoint is of this run, or write the first. From here on the run's folder is kept."""
     state, tables = trainer.state, config.tables()
     settings = flatten((key, tables.get(key, "")) for key in DECIDE_THE_WEIGHTS)
-    now = Identity(
-        dataset.digest, settings, trainer.processes.share(lambda: describe_machine(trainer.runtime))
-    )
+    machine = trainer.processes.share(lambda: describe_machine(trainer.runtime))
+    now = Identity(dataset.digest, settings, machine)
     if before := state.decisions.get("run"):
         if changes := now.check_continues(Identity(**before), folder.config):
             notes.note(f"The weights will differ from an unbroken run's, since {changes}.")
         notes.kept += [note for note in state.decisions.get("notes", []) if note not in notes.kept]
-        notes.log(
-            f"Resuming from step {state.step:,}" + (f" of phase {state.phase + 1}." if state.phase else ".")
-        )
+        which = f" of phase {state.phase + 1}" if state.phase else ""
+        notes.log(f"Resuming from step {state.step:,}{which}.")
     state.decisions |= {"run": asdict(now), "notes": notes.kept}
 
     def write() -> None:

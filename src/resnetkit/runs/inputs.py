@@ -26,6 +26,8 @@ class Inputs:
             raise UserError(
                 f"loss must be a function or module of (outputs, targets), not {self.loss!r:.80}."
             )
+        if any(one.requires_grad for one in getattr(self.loss, "parameters", tuple)()):
+            raise UserError("The parameters of a loss would not be trained. Put them into your model.")
 
     @property
     def module(self) -> Any:

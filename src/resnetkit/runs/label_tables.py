@@ -26,7 +26,12 @@ SEPARATOR = ";"  # Between the labels or numbers of one picture.
 
 
 def write_suspects(path: Path, scored: Iterable[tuple[Split, Evaluation]]) -> int:
-    """The pictures whose labels are hard to believe, the least believable first. Returns their number."""
+    """The pictures whose labels are hard to believe, the least believable first. Returns their number.
+
+    A table that is there already stays, since it may hold the user's corrections.
+    """
+    if path.exists():
+        return 0
     found = [
         (evaluation.metrics.mistake(row).severity, _row(split, evaluation, row, evaluation.split))
         for split, evaluation in scored

@@ -24,7 +24,7 @@ class TensorBoard(Callback):
         self.library = import_extra("torch.utils.tensorboard", "tensorboard", "--log tensorboard")
 
     def on_start(self, phase: Phase) -> None:
-        self.steps_before = round(phase.state.epochs_before * phase.steps_per_epoch)
+        self.steps_before = round(phase.state.epochs_before * len(phase.batches))
         # A killed run logged steps that it will now take again.
         self.writer = self.library.SummaryWriter(self.folder, purge_step=self.steps_before + phase.step + 1)
 

@@ -51,9 +51,8 @@ def resolve(
     if len(set(processes.gather(device.type))) > 1:
         raise SharedError("Only some of the processes have a GPU that works. Use --device cpu, or fewer.")
     sizes = ", ".join(f"{len(split):,} {split.name}" for split in dataset.splits.values())
-    progress.note(
-        f"Data: {counted(len(dataset.classes), *task_named(dataset.task).nouns)}. Pictures: {sizes}."
-    )
+    outputs = counted(len(dataset.classes), *task_named(dataset.task).nouns)
+    progress.note(f"Data: {outputs}. Pictures: {sizes}.")
     if recipe.batch_size > len(dataset.train):
         recipe = replace(recipe, batch_size=len(dataset.train))
         progress.note(f"The batch size is {recipe.batch_size}, since there are no more training pictures.")
@@ -97,10 +96,8 @@ def _model(
     if module is not None:
         return ModelChoice(name, module=module)
     changes = overrides.fields_of(Architecture)
-    for key, value in {
-        "num_classes": len(dataset.classes),
-        "in_channels": dataset.preprocessing.channels,
-    }.items():
+    facts = {"num_classes": len(dataset.classes), "in_channels": dataset.preprocessing.channels}
+    for key, value in facts.items():
         if changes.setdefault(key, value) != value:
             raise UserError(f"The data decides {key}, and makes it {value}.")
     return kind.choose_model(name, changes, dataset, progress)
@@ -120,15 +117,19 @@ def _recipe(
         defaults = replace(defaults, calibrate=True, **holdout_for(dataset))  # For thresholds and intervals.
     augmentation = asdict(defaults.augmentation) | overrides.fields_of(Augmentation)
     if "flip" in overrides.values or not kind.published:
-        augmentation["flip"] = _flip(
-            dataset, defaults.augmentation.flip, overrides.values.get("flip"), progress
-        )
+        wanted = overrides.values.get("flip")
+        augmentation["flip"] = _flip(dataset, defaults.augmentation.flip, wanted, progress)
     recipe = defaults.changed(**overrides.fields_of(kind), augmentation=validated(Augmentation, augmentation))
     if resuming:  # What looks asked for may be the default of the release that began the run.
         return recipe
     usual = defaults.with_optimiser(recipe.optimiser)
     values, usual_values = (vars(one) | vars(one.augmentation) for one in (recipe, usual))
-    for key, need in recipe.unused().items():
+    needs = recipe.unused()
+    if dataset.task == "regression":
+        needs |= dict.fromkeys(("label_smoothing", "balance"), "classes or labels")
+    if "loss" in overrides.values:
+        needs["label_smoothing"] = "the task's own loss"
+    for key, need in needs.items():
         if key in overrides.values and values[key] != usual_values[key]:
             raise UserError(f"The setting {key} would have no effect: it needs {need}.")
     if "validation" in dataset.splits and recipe.holdout != defaults.holdout:

@@ -12,7 +12,7 @@ from resnetkit.support.files import write_text
 from resnetkit.support.plain import to_json
 from resnetkit.support.progress import Progress, importing
 
-FORMAT = 1  # of result.json
+FORMAT = 2  # of result.json
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,9 @@ def write_result(run: Run) -> None:
 def read_result(folder: RunFolder) -> Run:
     try:
         stored = json.loads(folder.result.read_text(encoding="utf-8"))
-        if stored.pop("format") > FORMAT:
+        if (version := stored.pop("format")) > FORMAT:
             raise UserError(f"{folder.result} is in a newer format. Upgrade resnetkit to read it.")
-        if "task" not in stored:  # Release 0.1.0 knew single labels only.
+        if version == 1:  # It knew single labels only.
             from resnetkit.tasks.single_label import wilson_interval
 
             interval = wilson_interval(stored["accuracy"], stored["total"])

@@ -45,7 +45,7 @@ class ProgressBar(Callback):
     def on_step(self, phase: Phase) -> None:
         settings = phase.settings
         if phase.loss is not None:
-            memory = min(RECENT_IMAGES / settings.batch_size, phase.steps_per_epoch)
+            memory = min(RECENT_IMAGES / settings.batch_size, len(phase.batches))
             weight = min(1, (phase.step - self.last_read) / memory) if self.loss else 1
             self.loss, self.last_read = self.loss + weight * (phase.loss - self.loss), phase.step
         if settings.epochs % 1:
@@ -58,7 +58,7 @@ class ProgressBar(Callback):
         self.advance(settings.batch_size, status, to_come / so_far)
 
     def on_record(self, phase: Phase, record: Record) -> None:
-        epoch, batch = divmod(phase.step - 1, phase.steps_per_epoch)
+        epoch, batch = divmod(phase.step - 1, len(phase.batches))
         every = phase.settings.log_every
         if phase.settings.print_loss and every and (batch + 1) % every == 0:
             self.progress.log(f"Epoch {epoch + 1}, batch {batch + 1:,}: mean loss {record['loss']:.3f}")

@@ -2,10 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from itertools import islice, zip_longest
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -21,24 +20,12 @@ from resnetkit.training.devices import autocast, own_generators, seed_generators
 from resnetkit.training.norms import refit_norms, start_training
 from resnetkit.training.optimisation import Optimisation
 from resnetkit.training.runtime import Runtime
-from resnetkit.training.state import Phase, Record, State
+from resnetkit.training.state import Batches, Phase, Record, State, Validate
 from resnetkit.training.step import Loss, Stepper
 from resnetkit.training.stopping import Stopped, on_signals
 
-Validate = Callable[[], Mapping[str, float]]
-
 STEPS_AHEAD = 50  # A GPU is given so many steps before the host waits to read their loss.
 MOST_VALIDATIONS = 20  # In a phase, however many epochs it has.
-
-
-class Batches(Protocol):
-    """This process's share of each batch, as a pure function of the epoch and the step."""
-
-    def __len__(self) -> int:
-        """Steps in an epoch."""
-
-    def epoch(self, epoch: int, start: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
-        """Inputs and targets, from step `start` to the end of the epoch."""
 
 
 class Trainer:
@@ -97,24 +84,29 @@ class Trainer:
         number, self._phases = self._phases, self._phases + 1
         self._load_weights()
         if number == self.state.phase:
-            phase, signals = self._begin(module, len(batches), settings), list[int]()
+            stepper = self._stepper(module, settings)
+            phase = Phase(
+                self.network, module, batches, settings, validate, self.state, stepper, self.state.step
+            )
+            signals: list[int] = []
+            self._saved, self._clock = None, time.monotonic()
             with (
-                exactly(phase.stepper.device),
-                own_generators(phase.stepper.device),
+                exactly(stepper.device),
+                own_generators(stepper.device),
                 on_signals(signals.append),
                 torch.enable_grad(),
                 self.progress.task(description, phase.steps * settings.batch_size, "images") as advance,
             ):
                 bar = ProgressBar(self.progress, advance)
                 callbacks = [*self.callbacks, bar] if self.processes.leads else []
-                self._train(phase, module, batches, validate, callbacks, signals)
-                self._finish(phase, module, batches, validate, callbacks)
+                self._train(phase, callbacks, signals)
+                self._finish(phase, callbacks)
             if signals:
                 raise Stopped(number=signals[0])
         module.eval()
         return [record for record in self.state.records if record["phase"] == number]
 
-    def _begin(self, module: nn.Module, steps_per_epoch: int, settings: Optimisation) -> Phase:
+    def _stepper(self, module: nn.Module, settings: Optimisation) -> Stepper:
         runtime = self.runtime
         stepper = Stepper(
             self.processes.wrap(module, skips_parameters=not runtime.static),
@@ -126,26 +118,17 @@ class Trainer:
         )
         if self._saved and self.state.step:
             stepper.restore(self._saved.optimiser, self.state.loss_scaler)
-        self._saved, self._clock = None, time.monotonic()
-        return Phase(self.network, settings, steps_per_epoch, self.state, stepper, self.state.step)
+        return stepper
 
-    def _train(
-        self,
-        phase: Phase,
-        module: nn.Module,
-        batches: Batches,
-        validate: Validate | None,
-        callbacks: Sequence[Callback],
-        signals: Sequence[int],
-    ) -> None:
+    def _train(self, phase: Phase, callbacks: Sequence[Callback], signals: Sequence[int]) -> None:
         settings, stepper, processes = phase.settings, phase.stepper, self.processes
         first_seed = int(np.random.SeedSequence([self.seed, self.state.phase]).generate_state(1)[0])
         steps_ahead = 1 if stepper.device.type == "cpu" else STEPS_AHEAD
         validate_every = math.ceil(settings.epochs / MOST_VALIDATIONS)
-        start_training(module)
+        start_training(phase.module)
         for callback in callbacks:
             callback.on_start(phase)
-        with closing(_endless(batches, phase.step)) as stream:
+        with closing(_endless(phase.batches, phase.step)) as stream:
             for inputs, targets in islice(stream, phase.steps - phase.step):
                 seed_generators(stepper.device, first_seed + phase.step * processes.size + processes.rank)
                 at = phase.step, phase.steps
@@ -153,13 +136,12 @@ class Trainer:
                 self.state.step = phase.step = phase.step + 1
                 phase.loss = None
 
-                last, in_epoch = phase.step == phase.steps, phase.step % len(batches)
+                last, in_epoch = phase.step == phase.steps, phase.step % len(phase.batches)
                 recording = in_epoch == 0 or (settings.log_every and in_epoch % settings.log_every == 0)
                 if last or recording or phase.step % steps_ahead == 0:
                     phase.stopping = self._read_scores(phase, signals) and not last
                 if recording and not last:
-                    due = phase.epoch % validate_every == 0
-                    self._record(phase, module, validate if due else None, callbacks)
+                    self._record(phase, callbacks, validating=phase.epoch % validate_every == 0)
                 for callback in callbacks:
                     callback.on_step(phase)
                 if phase.stopping:
@@ -177,44 +159,32 @@ class Trainer:
         self._add_seconds()
         return stopping > 0
 
-    def _finish(
-        self,
-        phase: Phase,
-        module: nn.Module,
-        batches: Batches,
-        validate: Validate | None,
-        callbacks: Sequence[Callback],
-    ) -> None:
+    def _finish(self, phase: Phase, callbacks: Sequence[Callback]) -> None:
         """Refit batch norm before the last validation, so that the last record is of the final model."""
         state, settings, device = self.state, phase.settings, phase.stepper.device
         if settings.refit_images:
             count = math.ceil(settings.refit_images / settings.batch_size)
-            unseen = islice(batches.epoch(math.ceil(phase.epoch)), count)
+            unseen = islice(phase.batches.epoch(math.ceil(phase.epoch)), count)
             with autocast(device, self.runtime.precision):
-                refit_norms(module, (inputs.to(device) for inputs, _ in unseen), self.processes)
+                refit_norms(phase.module, (inputs.to(device) for inputs, _ in unseen), self.processes)
         if self.processes.total([not phase.has_finite_weights()])[0]:
             raise phase.diverged()
-        self._record(phase, module, validate, callbacks)
+        self._record(phase, callbacks, validating=True)
         state.phase, state.step, state.epochs_before = state.phase + 1, 0, state.epochs_before + phase.epoch
         for callback in callbacks:
             callback.on_end(phase)
 
-    def _record(
-        self, phase: Phase, module: nn.Module, validate: Validate | None, callbacks: Sequence[Callback]
-    ) -> None:
+    def _record(self, phase: Phase, callbacks: Sequence[Callback], validating: bool) -> None:
         state, settings = self.state, phase.settings
         (*sums, images), state.window = state.window, []
-        record: Record = {
-            "phase": state.phase,
-            "step": phase.step,
-            "epoch": state.epochs_before + phase.epoch,
-        }
+        epoch = state.epochs_before + phase.epoch
+        record: Record = {"phase": state.phase, "step": phase.step, "epoch": epoch}
         record |= {name: total / images for name, total in zip(phase.stepper.names, sums, strict=True)}
         record["lr"] = settings.lr * settings.lr_scale(phase.step - 1, phase.steps)
-        if validate:
-            module.eval()
+        if validating and phase.validate:
+            phase.module.eval()
             with torch.no_grad():
-                record |= self.processes.share(validate)
+                record |= self.processes.share(phase.validate)
         self._add_seconds()
         record["seconds"] = round(state.seconds, 3)
         state.records.append(record)
@@ -222,7 +192,7 @@ class Trainer:
             callback.on_record(phase, record)
             if phase.epoch % 1 == 0 or phase.step == phase.steps:
                 callback.on_epoch(phase, record)
-        start_training(module)  # A callback may have scored the network too.
+        start_training(phase.module)  # A callback may have scored the network too.
 
     def _add_seconds(self) -> None:
         before, self._clock = self._clock, time.monotonic()

@@ -1,16 +1,28 @@
 """Where training stands: what a checkpoint keeps, and what a callback is shown."""
 
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from resnetkit.training.optimisation import Optimisation
 from resnetkit.training.step import Stepper
 from resnetkit.training.stopping import SharedError
 
 Record = dict[str, Any]  # One line of metrics.jsonl.
+Validate = Callable[[], Mapping[str, float]]
+
+
+class Batches(Protocol):
+    """This process's share of each batch, as a pure function of the epoch and the step."""
+
+    def __len__(self) -> int:
+        """Steps in an epoch."""
+
+    def epoch(self, epoch: int, start: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+        """Inputs and targets, from step `start` to the end of the epoch."""
 
 
 @dataclass
@@ -32,8 +44,10 @@ class Phase:
     """One call of `Trainer.fit`, while it runs."""
 
     network: nn.Module
+    module: nn.Module  # What is called: the network, or something that shares its parameters.
+    batches: Batches
     settings: Optimisation
-    steps_per_epoch: int
+    validate: Validate | None
     state: State
     stepper: Stepper
     step: int  # How many steps have been taken.
@@ -42,12 +56,12 @@ class Phase:
 
     @property
     def steps(self) -> int:
-        return self.settings.steps(self.steps_per_epoch)
+        return self.settings.steps(len(self.batches))
 
     @property
     def epoch(self) -> float:
         """How many epochs have been trained."""
-        return self.step / self.steps_per_epoch
+        return self.step / len(self.batches)
 
     def has_finite_weights(self) -> bool:
         """The last update may have spoilt the weights, though its loss was still finite."""
