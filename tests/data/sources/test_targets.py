@@ -65,7 +65,9 @@ def test_a_column_of_tags(table, write):
     assert_has_the_tags(read(table(["what"], [[write(tags)] for tags in TAGS])))
 
 
-@pytest.mark.parametrize("words", [("0", "1"), ("", "1"), ("False", "True"), ("-1", "1"), ("0.0", "1.0")])
+@pytest.mark.parametrize(
+    "words", [("0", "1"), ("", "1"), ("False", "True"), ("-1", "1"), ("0.0e+00", "1.0e+00")]
+)
 def test_columns_of_0_and_1(table, words):
     path = table(NAMES, [[words[mark] for mark in row] for row in MARKS])
     assert_has_the_tags(read(path))
@@ -200,6 +202,24 @@ def test_missing_and_wordy_numbers_are_left_out_and_named(table):
     assert dataset.train.labels.tolist() == [[0, 1.5], [2, -1], [5, 2000], [6, 0.25], [7, 7]]
     assert [name[-6:] for name in dataset.train.names] == [FILES[n] for n in (0, 2, 5, 6, 7)]
     assert all(f"p{n}.png (line {n + 2})" in dataset.notes[0] for n in (1, 3, 4))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1,234.5", "\N{MINUS SIGN}3.5", "250,000", ".25"],
+        ["1.234,5", "3,5-", "250.000,0", "0,25"],
+        ["1\N{NO-BREAK SPACE}234,5 €", "-3,5 €", "250 000 €", "0,25 €"],
+        ["$1234.5", "($3.5)", "$2.5e5", "$0.25"],
+    ],
+)
+def test_numbers_as_spreadsheets_show_them(table, cells):
+    assert read(table(["price"], [[cell] for cell in cells])).labels[:, 0].tolist() == [
+        1234.5,
+        -3.5,
+        250000,
+        0.25,
+    ]
 
 
 def test_a_missing_mark_is_not_taken_for_0(table):

@@ -3,32 +3,60 @@
 import ast
 import math
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Literal
 
 # One picture's label: a cell's text, the items of a list or of several columns, or the tags that it has.
 type Label = str | tuple[str, ...] | frozenset[str]
 
 NUMBER = re.compile(r"([-+]?\d+)(?:[.,]0*|([.,]\d+(?:[eE][-+]?\d+)?))?")
-THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+# An amount as spreadsheets show it: a sign before or after it, a currency or percent, and grouped digits.
+AMOUNT = re.compile(r"([-+(]?)[$€£¥₹]?(-?)([.,]?\d[\d.,]*(?:[eE][-+]?\d+)?)[$€£¥₹%]?([-)]?)")
+THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 MISSING = {"na", "n/a", "nan", "<na>", "null", "none", "?", "-", "."}  # Among names, `NA` may be a place.
 NO_LABEL = "#N/A"  # This is missing in any column, even one in which an empty cell means no tags.
 SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")
-TRUTHS = {
-    **dict.fromkeys(("1", "1.0", "true", "yes"), True),
-    **dict.fromkeys(("0", "0.0", "-1", "false", "no", ""), False),
-}
+TRUTHS = {"true": True, "yes": True, "false": False, "no": False, "": False}
 SEPARATORS = "|;, "  # The earlier ones are less likely to be part of a name.
 
 
-def number(text: str) -> float:
-    """The value of a cell, which may have a decimal comma. NaN if it holds no finite number."""
-    with suppress(ValueError):
-        if "_" not in text and math.isfinite(value := float(text.replace(",", "."))):
-            return value
-    return math.nan
+def numbers(cells: Iterable[str]) -> dict[str, float]:
+    """The values of those cells of a column that hold a number. Together they show what a comma means."""
+    parts = {cell: found.groups() for cell in cells if (found := AMOUNT.fullmatch(_plain_digits(cell)))}
+    comma_groups = all(THOUSANDS.fullmatch(digits) for _, _, digits, _ in parts.values() if "," in digits)
+    values = {}
+    for cell, (before, sign, digits, after) in parts.items():
+        if "," in digits:
+            digits = digits.replace(",", "") if comma_groups else digits.replace(".", "").replace(",", ".")
+        with suppress(ValueError):
+            if math.isfinite(value := float(digits)) and (before == "(") == (after == ")"):
+                values[cell] = -value if before == "-" or sign or after else value
+    return values
+
+
+def doubtful_comma(cells: Iterable[str]) -> str | None:
+    """A cell such as `1,250`, if no other shows whether commas mark thousands or decimals."""
+    digits = {cell: found[3] for cell in cells if (found := AMOUNT.fullmatch(_plain_digits(cell)))}
+    with_commas = [cell for cell in digits if "," in digits[cell]]
+    settled = any("." in text or text.count(",") > 1 for text in digits.values())
+    looks_grouped = all(THOUSANDS.fullmatch(digits[cell]) for cell in with_commas)
+    return min(with_commas, default=None) if looks_grouped and not settled else None
+
+
+def _plain_digits(cell: str) -> str:
+    text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    return re.sub(r"(?<=\d)[ '](?=\d{3}(?!\d))| (?!\d)|(?<!\d) ", "", text)
+
+
+@lru_cache(maxsize=64)
+def truth(cell: str) -> bool | None:
+    """What a cell in a column of 0 and 1 says, or None if it holds something else."""
+    value = numbers([cell]).get(cell)
+    return value == 1 if value in (-1, 0, 1) else TRUTHS.get(cell.lower())
 
 
 def is_missing(text: str) -> bool:
@@ -47,8 +75,11 @@ def cleaned(labels: Sequence[str]) -> list[str]:
 def as_list(text: str) -> tuple[str, ...] | None:
     """The items of a list as JSON or pandas writes it, or None if the cell holds no list."""
     if text.startswith("[") and text.endswith("]"):
+        items = text[1:-1].split()
+        if "," not in text and len(numbers(items)) == len(set(items)):  # NumPy prints no commas.
+            return tuple(items)
         with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-            # NumPy prints no commas, and Python would join the neighbouring strings.
+            # Without commas, Python would join the neighbouring strings.
             return tuple(str(item).strip() for item in ast.literal_eval(text.replace("' '", "', '")))
     return None
 
@@ -62,6 +93,8 @@ def tag_evidence(cells: Collection[str], separator: str) -> Literal["tags", "nam
 
     Tags recur in other combinations, and alone. The parts of a name such as `tabby, tabby cat` do not.
     """
+    if not any(separator in cell for cell in cells):
+        return "names"
     sets = {tags_of(cell, separator) for cell in cells}
     combined = [tags for tags in sets if len(tags) > 1]
     uses = Counter(tag for tags in sets for tag in tags)

@@ -75,8 +75,8 @@ def _by_evidence(
                 raise UserError(f"{failure}{WAY_ROUND}")
         classes = {folder.path for split in splits for folder in split.folders}
         labelled = Labelled([table for table in tables if not _is_remark(table, classes)], options)
-        return _table_or_folders(labelled, folders, tree) if labelled.usable else folders.likeliest()
-    if not (labelled := Labelled(tables, options)).usable and (named := from_file_names(splits)):
+        return _table_or_folders(labelled, folders, tree) if labelled.has_classes else folders.likeliest()
+    if not (labelled := Labelled(tables, options)).has_classes and (named := from_file_names(splits)):
         return named
     if tables:
         return labelled.reading()
@@ -122,8 +122,6 @@ def _is_remark(table: Table, classes: set[Path]) -> bool:
 def _table_or_folders(labelled: Labelled, folders: ClassFolders, tree: Tree) -> Reading:
     """Both give classes. They may label different splits, or agree, or one may be the clear loser."""
     candidates = [labels for labels in labelled.candidates() if labels.sure or labels.repeat]
-    if not candidates:
-        return folders.likeliest()
     try:
         readings = [labelled.reading_by(labels) for labels in candidates]
     except UserError as error:

@@ -14,14 +14,15 @@ import numpy as np
 from resnetkit.data.sources.cells import (
     NO_LABEL,
     SEPARATORS,
-    THOUSANDS,
     TRUTHS,
     as_list,
     cleaned,
+    doubtful_comma,
     is_missing,
-    number,
+    numbers,
     tag_evidence,
     tags_of,
+    truth,
 )
 from resnetkit.data.sources.listing import Listing, class_name, words
 from resnetkit.data.sources.options import TaskName
@@ -34,6 +35,7 @@ FEW_VALUES = 20  # Whole numbers with no more values than this are classes.
 FEW_PICTURES = 12  # Among fewer, each class may well occur once.
 MOST = 0.8  # The share of cells that settles what a column holds.
 UNMARKED = 0.02  # The share of one-hot rows without a mark that passes for an oversight.
+MOST_LABELS = 25_000  # Every picture has a cell for each.
 CLASS_WORDS = {"class", "classes", "category", "species", "breed", "id", "code", "type"}
 VAGUE_WORDS = {"label", "labels", "target", "y", "fine", "coarse"}
 
@@ -98,8 +100,7 @@ def _from_cells(listing: Listing, task: TaskName | None, outputs: Sequence[str])
 def _task_of_cells(listing: Listing, counts: dict[str, int]) -> tuple[TaskName, str]:
     """`counts` says how many pictures have each of the different cells."""
     where, examples = _subject(listing), some([repr(cell) for cell in counts], 3)
-    values = {cell: number(cell.replace(",", "") if THOUSANDS.fullmatch(cell) else cell) for cell in counts}
-    values = {cell: value for cell, value in values.items() if not np.isnan(value)}
+    values = numbers(counts)
     are_numbers = sum(counts[cell] for cell in values) >= MOST * sum(counts.values()) > 0
     evidence = {tag_evidence(counts, separator) for separator in SEPARATORS}
     # A decimal comma gives parts that recur as tags do, but seldom parts that all stand alone.
@@ -158,7 +159,7 @@ def _from_lists(listing: Listing, task: TaskName | None) -> Targets:
     present = [row for row in lists.values() if row is not None]
     items, width = {item for row in present for item in row}, max(map(len, present), default=0)
     is_grid = width > 1 and all(isinstance(row, tuple) and len(row) == width for row in present)
-    has_numbers = any(not np.isnan(number(item)) or item.lower() in TRUTHS for item in items)
+    has_numbers = numbers(items) or all(truth(item) is not None for item in items)
     if (len(listing.headings) > 1 and is_grid) or (
         is_grid and has_numbers and not items <= set(listing.classes)
     ):
@@ -217,6 +218,10 @@ def _classes(listing: Listing, reason: str, cells: Sequence[str]) -> Targets:
 def _tags(listing: Listing, reason: str, tags: list[frozenset[str] | None]) -> Targets:
     present = [row for row in tags if row is not None]
     classes, place = _names(listing, set().union(*set(present)))
+    if len(classes) > MOST_LABELS:
+        raise UserError(
+            f"{listing.name} has {len(classes):,} different labels, and the limit is {MOST_LABELS:,}."
+        )
     labels = np.zeros((len(present), len(classes)), bool)
     for marks, row in zip(labels, present, strict=True):
         marks[[place[tag] for tag in row]] = True
@@ -244,18 +249,18 @@ def _numbers(listing: Listing, reason: str, matrix: np.ndarray) -> Targets:
 
 def _parsed(listing: Listing, rows: list[tuple[str, ...]]) -> np.ndarray:
     """The rows as float64, with NaN for what is no number."""
-    texts = {text for row in rows for text in row}
-    with_commas = sorted(text for text in texts if "," in text and any(map(str.isdecimal, text)))
-    if with_commas and all(map(THOUSANDS.fullmatch, with_commas)):
-        raise UserError(
-            f"In {listing.name}, the comma of {with_commas[0]!r} could mark thousands or decimals. "
-            "Save the numbers with a decimal point and no commas."
-        )
-    values = {
-        text: TRUTHS[text.lower()] if text.isalpha() and text.lower() in TRUTHS else number(text)
-        for text in texts
-    }
-    return np.array([[values[text] for text in row] for row in rows], np.float64, ndmin=2)
+    columns = []
+    for cells in zip(*rows, strict=True):
+        texts = set(cells)
+        if cell := doubtful_comma(texts):
+            raise UserError(
+                f"In {listing.name}, the comma of {cell!r} could mark thousands or decimals. "
+                "Save the numbers with a decimal point and no commas."
+            )
+        are_words = all(text.lower() in TRUTHS or is_missing(text) for text in texts)
+        values = {text: TRUTHS.get(text.lower()) for text in texts if text} if are_words else numbers(texts)
+        columns.append(list(map(values.get, cells)))
+    return np.array(columns, np.float64).T
 
 
 def _column_names(listing: Listing, width: int) -> Sequence[str]:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from math import isnan
 from typing import Any
 
-from resnetkit.data.sources.cells import NO_LABEL, NUMBER, TRUTHS, Label, cleaned, is_missing, number
+from resnetkit.data.sources.cells import NO_LABEL, NUMBER, Label, cleaned, is_missing, numbers, truth
 from resnetkit.data.sources.folders.classes import NEARLY_ALL
 from resnetkit.data.sources.listing import TEST, TRAIN, split_of, words
 from resnetkit.data.sources.options import NO_OPTIONS, DataOptions
@@ -49,11 +48,10 @@ class Labels:
     @cached_property
     def are_amounts(self) -> bool:
         """Whether they are numbers, apart from a few slips, and no ids."""
-        numbers = sum(not isnan(number(name)) for name in self.classes)
         is_id = ID_WORDS & set(words(self.headings[0])) or counts_rows(self.classes)
-        return numbers >= max(2, NEARLY_ALL * len(self.classes) - 1) and not is_id
+        return len(numbers(self.classes)) >= max(2, NEARLY_ALL * len(self.classes) - 1) and not is_id
 
-    def numbers(self, other: Labels) -> bool:
+    def only_number(self, other: Labels) -> bool:
         """Whether these are only numbers for the classes that `other` names."""
         if not all(map(str.isdecimal, self.classes)) or all(map(NUMBER.fullmatch, other.classes)):
             return False
@@ -116,11 +114,13 @@ class Roles:
         return split_of(heading) if is_flag and self._is_binary(column) else None
 
     def _is_binary(self, column: int) -> bool:
-        return all(cell.lower() in TRUTHS for cell in set(self.table.columns[column]))
+        return all(truth(cell) is not None for cell in set(self.table.columns[column]))
 
     def _is_flag(self, column: int) -> bool:
         cells = {cell.lower() for cell in set(self.table.columns[column]) if not is_missing(cell)}
-        return bool(cells - {""}) and cells <= TRUTHS.keys() and not {"0", "-1"} <= cells
+        if not cells - {""} or None in map(truth, cells):
+            return False
+        return not {0, -1} <= set(numbers(cells).values())  # Beside 0, -1 means something else.
 
     @cached_property
     def split_ids(self) -> list[int | None]:
@@ -128,9 +128,7 @@ class Roles:
             return [None] * len(self.table.lines)
         cells = self.table.columns[self.split]
         if (flagged := self._flagged_split(self.split)) is not None:
-            return [
-                flagged if TRUTHS[cell.lower()] else TEST if flagged == TRAIN else TRAIN for cell in cells
-            ]
+            return [flagged if truth(cell) else TEST if flagged == TRAIN else TRAIN for cell in cells]
         split_ids = {cell: split_of(cell) for cell in dict.fromkeys(cells)}
         if strange := next((cell for cell, split_id in split_ids.items() if cell and split_id is None), None):
             line = self.table.lines[cells.index(strange)]
@@ -200,13 +198,13 @@ class Roles:
             if is_one_hot or not repeating or self.options.task == "multi-label":
                 return [replace(flags, sure=True)]
             repeating.insert(0, flags)
-        repeating = [one for one in repeating if not any(one.numbers(other) for other in repeating)]
+        repeating = [one for one in repeating if not any(one.only_number(other) for other in repeating)]
         if len(repeating) == 1 and not repeating[0].are_amounts:
             return repeating
         worded = [one for one in repeating if {"label", "labels", "class"} & set(words(one.headings[0]))]
         folders = self.table.finder.folder_names if len(repeating) > 1 else set()
         as_folders = [one for one in repeating if set(map(key, one.classes)) <= folders]
-        return worded or as_folders or self.amounts + repeating
+        return worded or as_folders or self.amounts + repeating or [one for one in others if one.are_amounts]
 
     def _flags(self) -> Labels | None:
         """The columns of 0 and 1. Without a header, they are labels only if the table has nothing else."""
@@ -217,7 +215,7 @@ class Roles:
 
 def _marks(cells: Sequence[str]) -> list[bool | None]:
     """A column of 0 and 1, with None for what is missing. An empty cell is 0 unless others spell that out."""
-    meanings = {cell: TRUTHS.get(cell.lower()) for cell in set(cells)}
+    meanings = {cell: truth(cell) for cell in set(cells)}
     if any(cell and meaning is False for cell, meaning in meanings.items()):
         meanings[""] = None
     return [meanings[cell] for cell in cells]

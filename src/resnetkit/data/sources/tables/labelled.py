@@ -45,6 +45,11 @@ class Labelled:
     def lead(self) -> Roles:
         return self.usable[0]
 
+    @property
+    def has_classes(self) -> bool:
+        """Whether a column is labels by its heading or repeats as classes do. Sizes and dates do neither."""
+        return bool(self.usable) and any(labels.sure or labels.repeat for labels in self.candidates())
+
     def _why_not(self) -> UserError:
         roles = max(self.all, key=lambda roles: (not roles.table.holds_answers, len(roles.table.columns)))
         if roles.absent:
