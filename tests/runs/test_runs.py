@@ -111,6 +111,7 @@ class TestSettings:
         ("options", "message"),
         [
             ({"epochs": 0}, "epochs"),
+            ({"recipe": ""}, "recipe is empty"),
             ({"lr": "fast"}, "lr"),
             ({"cutout": -1}, "cutout"),
             ({"flip": "sideways"}, "flip"),

@@ -10,6 +10,7 @@ from resnetkit.runs.answers import Answers
 from resnetkit.runs.config import RunConfig
 from resnetkit.runs.fit import Fitted
 from resnetkit.runs.folder import RunFolder
+from resnetkit.runs.folds import CrossValidation
 from resnetkit.runs.label_tables import write_out_of_fold, write_suspects
 from resnetkit.runs.notes import Notes
 from resnetkit.runs.result import Run, read_result, write_result
@@ -19,7 +20,13 @@ from resnetkit.tasks.wording import folds_in_words
 
 
 def finish(
-    fitted: Fitted, dataset: Dataset, config: RunConfig, folder: RunFolder, notes: Notes, started: float
+    fitted: Fitted,
+    dataset: Dataset,
+    config: RunConfig,
+    folder: RunFolder,
+    notes: Notes,
+    started: float,
+    folds: CrossValidation | None = None,
 ) -> Run:
     """Score and save the model, draw the report, and last of all write the file that says "finished"."""
     classifier, scores = score(fitted.classifier, dataset, config, notes)
@@ -34,10 +41,10 @@ def finish(
     summary, held_out = result.summary(), fitted.held_out
     if config.recall:
         summary["recall"] = [one for one in result.metrics.per_class if one.name in config.recall]
-    if fitted.folds:
-        summary["folds"], held_out = fitted.folds.summary(), [fitted.folds.joined()]
+    if folds:
+        summary["folds"], held_out = folds.summary(), [folds.joined()]
         scores.pop("validation", None)  # The folds have scored those pictures too.
-        write_out_of_fold(folder.out_of_fold, fitted.folds.folds)
+        write_out_of_fold(folder.out_of_fold, folds.folds)
         notes.kept.append(folds_in_words(result.task.metric, summary["folds"]) + ".")
     scored = [*held_out, *((dataset.splits[name], one) for name, one in scores.items())]
     if count := write_suspects(folder.suspects, scored):

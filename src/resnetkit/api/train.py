@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -127,7 +127,8 @@ def _run(
         from resnetkit.api.results import finish
         from resnetkit.gpu.startup import warming_up
         from resnetkit.runs.checks import check_overrides
-        from resnetkit.runs.fit import cross_validate, fit
+        from resnetkit.runs.fit import fit
+        from resnetkit.runs.folds import cross_validate
         from resnetkit.runs.opening import open_data
         from resnetkit.runs.resolve import resolve
         from resnetkit.training.devices import choose_device
@@ -142,11 +143,10 @@ def _run(
             dataset, recipe = open_data(source, overrides, module, folder.path, notes)
         device, resuming = chosen.result(), folder.has_begun()
         config, dataset = resolve(overrides, recipe, dataset, module, device, processes, notes, resuming)
-        folds = cross_validate(config, dataset, folder, device, processes, notes, inputs.loss)
-        fitted = fit(config, dataset, folder, device, processes, notes, inputs.loss, inputs.callbacks)
-        return processes.share(
-            lambda: finish(replace(fitted, folds=folds), dataset, config, folder, notes, started)
-        )
+        fit_here = partial(fit, device=device, processes=processes, notes=notes, loss=inputs.loss)
+        folds = cross_validate(fit_here, config, dataset, folder, processes, notes)
+        fitted = fit_here(config, dataset, folder, callbacks=inputs.callbacks)
+        return processes.share(lambda: finish(fitted, dataset, config, folder, notes, started, folds))
 
 
 @contextmanager

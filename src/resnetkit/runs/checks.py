@@ -24,6 +24,8 @@ def check_overrides(overrides: Overrides, module: nn.Module | None, folder: Path
     known = [*SHARED, *names_in(*recipes)]
     if stranger := next((key for key in overrides.values if key not in known), None):
         raise unknown("setting", stranger, known, "The config.toml of any run lists them.")
+    if empty := [key for key in ("recipe", "model", "device") if overrides.text(key) == ""]:
+        raise UserError(f"The setting {empty[0]} is empty. Give it a name, or leave it out.")
     DataOptions.among(overrides.values)
     for kind in (RunOptions, Architecture, *{tuple(names_in(one)): one for one in recipes}.values()):
         check_fields(kind, overrides.fields_of(kind))

@@ -1,8 +1,7 @@
 """Fit: carry out the recipe, from its start or from the run's checkpoint."""
 
 from collections.abc import Sequence
-from copy import deepcopy
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 
 import torch
 
@@ -13,12 +12,11 @@ from resnetkit.recipes.base import HeldOut
 from resnetkit.runs.config import RunConfig
 from resnetkit.runs.config_file import write_config
 from resnetkit.runs.folder import RunFolder
-from resnetkit.runs.folds import CrossValidation, fold_datasets
 from resnetkit.runs.identity import Identity, describe_machine
 from resnetkit.runs.logs import MetricsFile, TensorBoard
 from resnetkit.runs.notes import Notes
 from resnetkit.runs.overrides import flatten
-from resnetkit.runs.scoring import score, with_fingerprints
+from resnetkit.runs.scoring import with_fingerprints
 from resnetkit.support.errors import UserError
 from resnetkit.support.threads import keep_torch_to_quota
 from resnetkit.tasks import class_weights, task_for
@@ -41,7 +39,6 @@ class Fitted:
     records: list[Record]
     earlier_seconds: float  # Of training, before this process began.
     held_out: HeldOut = field(default_factory=list)
-    folds: CrossValidation | None = None
 
 
 def fit(
@@ -83,29 +80,6 @@ def fit(
             classifier, dataset, trainer, lambda early: with_fingerprints(early, dataset).save(folder.model)
         )
     return Fitted(classifier, trainer.state.records, earlier_seconds, held_out)
-
-
-def cross_validate(
-    config: RunConfig,
-    dataset: Dataset,
-    folder: RunFolder,
-    device: torch.device,
-    processes: ProcessGroup,
-    notes: Notes,
-    loss: Loss | None = None,
-) -> CrossValidation | None:
-    """Fit and score a model for each fold. Each has a folder with a checkpoint of its own, to resume from."""
-    if config.folds is None:
-        return None
-    folds = []
-    for number, data in enumerate(fold_datasets(dataset, config.folds, config.recipe), start=1):
-        notes.log(f"Fold {number} of {config.folds}.")
-        own = replace(config, folds=None, model=replace(config.model, module=deepcopy(config.model.module)))
-        classifier = fit(own, data, folder.fold(number), device, processes, notes, loss).classifier
-        scores = processes.share(lambda: score(classifier, data, own, notes)[1]["test"])  # noqa: B023
-        folds.append((data.splits["test"], scores))
-    notes.log("Now the final model.")
-    return CrossValidation(folds)
 
 
 def _take_up(trainer: Trainer, config: RunConfig, dataset: Dataset, folder: RunFolder, notes: Notes) -> None:

@@ -1,7 +1,8 @@
 """Cross-validation: every picture is scored once, by a model that was trained on the other folds."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,11 +13,38 @@ from resnetkit.data.dataset import LEFT_OUT
 from resnetkit.data.sources.listing import SPLITS, TRAIN
 from resnetkit.inference import Evaluation
 from resnetkit.recipes.base import Recipe
+from resnetkit.runs.config import RunConfig
+from resnetkit.runs.fit import Fitted
+from resnetkit.runs.folder import RunFolder
+from resnetkit.runs.scoring import score
 from resnetkit.support.errors import UserError
-from resnetkit.support.progress import SILENT
+from resnetkit.support.progress import SILENT, Progress
 from resnetkit.tasks import Metrics
+from resnetkit.training.processes import ProcessGroup
 
 TEST = SPLITS.index("test")
+
+
+def cross_validate(
+    fit: Callable[[RunConfig, Dataset, RunFolder], Fitted],
+    config: RunConfig,
+    dataset: Dataset,
+    folder: RunFolder,
+    processes: ProcessGroup,
+    progress: Progress,
+) -> CrossValidation | None:
+    """Fit and score a model for each fold. Each has a folder with a checkpoint of its own, to resume from."""
+    if config.folds is None:
+        return None
+    folds = []
+    for number, data in enumerate(fold_datasets(dataset, config.folds, config.recipe), start=1):
+        progress.log(f"Fold {number} of {config.folds}.")
+        own = replace(config, folds=None, model=replace(config.model, module=deepcopy(config.model.module)))
+        classifier = fit(own, data, folder.fold(number)).classifier
+        scores = processes.share(lambda: score(classifier, data, own, progress)[1])  # noqa: B023
+        folds.append((data.splits["test"], scores["test"]))
+    progress.log("Now the final model.")
+    return CrossValidation(folds)
 
 
 def fold_datasets(dataset: Dataset, count: int, recipe: Recipe) -> list[Dataset]:

@@ -59,7 +59,7 @@ class Inputs:
         """`overrides` with absolute paths, if they and these objects are all that the run needs."""
         if self.data_object is not None:
             overrides = overrides.without("data")
-        elif overrides.text("data") is None:
+        elif not overrides.text("data"):
             raise UserError(if_no_data)
         if self.loss is None and (name := overrides.values.get("loss")):
             raise UserError(
