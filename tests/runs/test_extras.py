@@ -14,6 +14,8 @@ from PIL import Image
 from torch.nn import functional as F
 
 import resnetkit as rk
+from resnetkit.data import DataOptions, open_dataset
+from resnetkit.runs.label_tables import corrected
 from tests.training.helpers import (
     TINY,
     Listener,
@@ -205,3 +207,19 @@ def test_a_module_that_has_been_trained_is_fine_tuned_on_photos():
     module, options = small_net(), {"epochs": 1, "size": 16, "accelerate": False, "progress": Listener()}
     data = blobs(18, side=70)
     assert [rk.train(data, model=module, **options).recipe for _ in range(2)] == ["scratch", "finetune"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "task", "cell", "expected"),
+    [
+        ([0, 1, 1, 0], "single-label", "1", 1),
+        ([[1, 0], [0, 1], [0, 1], [1, 1]], "multi-label", "1;0", [True, True]),
+        ([[1, 0], [0, 1], [0, 1], [1, 1]], "multi-label", "", [False, False]),
+        ([[1.5, 2], [3, 4], [5, 6], [7, 8]], "regression", "'-1; 2e3", [-1, 2000]),
+    ],
+)
+def test_a_correction_reaches_its_picture_in_each_task_though_that_has_a_copy(labels, task, cell, expected):
+    dataset = open_dataset((blobs(3)[0][[0, 0, 1, 2]], np.array(labels)), options=DataOptions(task=task))
+    name, fingerprint = dataset.train.names[0], dataset.train.fingerprints[0]
+    Path("fixed.csv").write_text(f"path,label,id\n{name},{cell},p{fingerprint:016x}\n")
+    assert corrected(dataset, ["fixed.csv"], Listener()).labels.tolist() == [expected, *labels[1:]]

@@ -16,6 +16,7 @@ from resnetkit.recipes.base import Recipe
 from resnetkit.runs.config import RunConfig
 from resnetkit.runs.fit import Fitted
 from resnetkit.runs.folder import RunFolder
+from resnetkit.runs.notes import Notes
 from resnetkit.runs.scoring import score
 from resnetkit.support.errors import UserError
 from resnetkit.support.progress import SILENT, Progress
@@ -36,12 +37,12 @@ def cross_validate(
     """Fit and score a model for each fold. Each has a folder with a checkpoint of its own, to resume from."""
     if config.folds is None:
         return None
-    folds = []
+    folds, quiet = [], Notes(progress)  # What is said of a fold's model would pass for the final one's.
     for number, data in enumerate(fold_datasets(dataset, config.folds, config.recipe), start=1):
         progress.log(f"Fold {number} of {config.folds}.")
         own = replace(config, folds=None, model=replace(config.model, module=deepcopy(config.model.module)))
         classifier = fit(own, data, folder.fold(number)).classifier
-        scores = processes.share(lambda: score(classifier, data, own, progress)[1])  # noqa: B023
+        scores = processes.share(lambda: score(classifier, data, own, quiet)[1])  # noqa: B023
         folds.append((data.splits["test"], scores["test"]))
     progress.log("Now the final model.")
     return CrossValidation(folds)

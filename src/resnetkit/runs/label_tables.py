@@ -89,14 +89,16 @@ def corrected(dataset: Dataset, tables: Sequence[str], progress: Progress) -> Da
     labels, split_ids = dataset.labels.copy(), dataset.split_ids.copy()
     for table in tables:
         for line, cells in _read(Path(table)):
-            key, text = cells.get("id") or cells.get("path", ""), cells.get("label", "")
+            path, text = cells.get("path", ""), cells.get("label", "")
+            found = rows.get(cells.get("id") or path, [])
             try:
-                if key not in rows:
-                    raise UserError(f"{dataset.name} has no picture like {cells.get('path') or key}.")
-                if not text and dataset.task != "multi-label":
-                    split_ids[rows[key]] = LEFT_OUT
-                elif all(text != _cell(dataset.labels[row], dataset.classes) for row in rows[key]):
-                    labels[rows[key]] = _label(text, dataset)
+                if not found:
+                    raise UserError(f"{dataset.name} has no picture like {path or cells.get('id')}.")
+                for row in set(found) & {*rows.get(path, ())} or found:  # Exact copies share an id.
+                    if not text and dataset.task != "multi-label":
+                        split_ids[row] = LEFT_OUT
+                    elif text != _cell(labels[row], dataset.classes):
+                        labels[row] = _label(text, dataset)
             except UserError as error:
                 raise UserError(f"Line {line} of {table}: {error}") from error
     changed = (labels != dataset.labels).reshape(len(labels), -1).any(1)
