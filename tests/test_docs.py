@@ -75,6 +75,16 @@ def write_data(folder):
     class_folders(folder / "new", {"more": 2})
     rows = [f"photos/{name}/{number}.png,{name}" for name in ("cat", "dog") for number in range(8)]
     (folder / "labels.csv").write_text("\n".join(["file,label", *rows]))
+    files = [f"cells/{('sound', 'defect')[number % 2]}/{number}.png" for number in range(len(pictures))]
+    for file, picture in zip(files, pictures, strict=True):
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture).save(folder / file)
+    for name, column, cells in (
+        ("scenes", "tags", ['"sea,sunset"', "sea", "sunset"]),
+        ("prices", "price", np.arange(30) / 4),
+    ):
+        lines = [f"{file},{cells[number % len(cells)]}" for number, file in enumerate(files)]
+        (folder / f"{name}.csv").write_text("\n".join([f"file,{column}", *lines]))
     for name in PICTURES:
         (folder / name).write_bytes(encoded(photo(0)))
 

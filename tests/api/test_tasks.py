@@ -177,3 +177,31 @@ def test_the_commands_give_each_tasks_keys(case, tmp_path, monkeypatch):
     }
     assert run("evaluate m data.npz").lower().startswith(classifier.task.metric.replace("_", " "))
     assert "a.png" in run("predict m a.png")
+
+
+def test_a_finished_run_gets_a_new_threshold_and_keeps_its_weights(tmp_path):
+    parts = {name: examples("single-label", 150, seed) for seed, name in enumerate(("train", "test"))}
+    np.savez(
+        tmp_path / "data.npz",
+        **{f"{a}_{n}": part[i] for n, part in parts.items() for i, a in enumerate("xy")},
+    )
+    options = {"widths": (8, 8, 8), "epochs": 2, "holdout": 0.4, "accelerate": False, "progress": SILENT}
+    before = rk.train(tmp_path / "data.npz", out=tmp_path / "run", **options)
+    weights = rk.load(before).network.state_dict()
+
+    score = rk.calibrate(before, recall={"1": 0.4}, progress=SILENT).score
+    after = rk.resume(before, progress=SILENT)
+    assert 0.3 < score.per_class[1].recall < 0.75 and score.per_class[1].false_alarms <= 2
+    assert (
+        after.accuracy
+        == score.accuracy
+        == rk.evaluate(after, tmp_path / "data.npz").accuracy
+        < before.accuracy
+    )
+    assert "The price is" in after.report.read_text(encoding="utf-8")
+    assert "[recall]\n1 = 0.4" in (tmp_path / "run/config.toml").read_text()
+    torch.testing.assert_close(rk.load(after).network.state_dict(), weights, rtol=0, atol=0)
+
+    with pytest.raises(rk.UserError, match="not the pictures that the run held out"):
+        rk.calibrate(after, examples("single-label", 30, 5), progress=SILENT)
+    assert rk.calibrate(after, progress=SILENT).score.accuracy == before.accuracy

@@ -1,6 +1,5 @@
 """`resnet compare`: what differs between runs, and whether their scores differ by more than chance."""
 
-import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -82,11 +81,7 @@ def _finished(folder: RunFolder) -> Run:
 
 
 def _curves(folder: RunFolder, metric: str) -> dict[str, list[tuple[float, float]]]:
-    lines = folder.metrics.read_text(encoding="utf-8").splitlines() if folder.metrics.exists() else []
-    try:
-        records = list(map(json.loads, lines))
-    except ValueError as error:
-        raise UserError(f"{folder.metrics} is damaged. Delete it to compare without its curves.") from error
+    records = folder.read_metrics()
     keys = ("loss", metric, "validation_loss", f"validation_{metric}")
     return {key: [(record["epoch"], record[key]) for record in records if key in record] for key in keys}
 

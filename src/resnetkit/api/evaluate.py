@@ -1,16 +1,16 @@
 """`resnet evaluate`: a model's score on labelled pictures that it was not trained on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from resnetkit.api.loading import Model, load
 from resnetkit.api.training_data import new_copies, open_for
-from resnetkit.data import DataOptions, Dataset
+from resnetkit.data import DataOptions, Split
 from resnetkit.data.sources.options import Column, Columns
-from resnetkit.inference import Classifier
+from resnetkit.inference import Classifier, Evaluation
 from resnetkit.inference.evaluation import scores
 from resnetkit.inference.evaluation.splits import choose_split
 from resnetkit.inference.prediction.confidence import DEFAULT_THRESHOLDS, Thresholds
@@ -99,23 +99,17 @@ def evaluate(
     options = DataOptions(file_column, label_column, class_depth)
     classifier = load(model, device=device, progress=progress)
     dataset = classifier.labelling(open_for(classifier, data, options, progress), progress)
-    return score_on(classifier, dataset, progress, split, thresholds)
-
-
-def score_on(
-    classifier: Classifier,
-    dataset: Dataset,
-    progress: Progress,
-    split: str | None = None,
-    thresholds: Thresholds = DEFAULT_THRESHOLDS,
-) -> Score:
-    """`dataset` is already labelled by the classifier's classes."""
     name, pictures = choose_split(classifier, dataset, split)
     copies = None if name == "train" else new_copies(classifier, pictures, progress)
     found = scores.evaluate(
         classifier, pictures, progress, keep_copies=name == "train", also_seen=copies, thresholds=thresholds
     )
 
+    return score_of(classifier, pictures, replace(found, split=name))
+
+
+def score_of(classifier: Classifier, pictures: Split, found: Evaluation) -> Score:
+    dataset = pictures.dataset
     problems = [
         problem for problem in (*dataset.unreadable, *dataset.left_out) if problem.split == pictures.name
     ]
@@ -124,7 +118,7 @@ def score_on(
     names = pictures.names
     mistakes = ((names[found.indices[row]], found.metrics.mistake(row)) for row in found.metrics.mistakes())
     return _SCORES[found.task.name](
-        **found.summary() | {"split": name},
+        **found.summary(),
         views=classifier.views.count,
         calibrated=found.calibrated,
         unsure=float(found.unsure.mean()),

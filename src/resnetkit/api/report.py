@@ -36,7 +36,12 @@ def write_run_report(
     """`evaluation` is the final score, on `split`. Wrong labels are looked for there and in `suspects`."""
     scored = {one.split: (its_split, one) for its_split, one in (*suspects, (split, evaluation))}
     pictures = (name for its_split, _ in scored.values() for name in its_split.names)
-    private = [settings.get("data", ""), settings.get("model", {}).get("name", ""), common_path(pictures)]
+    private = [
+        settings.get("data", ""),
+        settings.get("model", {}).get("name", ""),
+        common_path(pictures),
+        *settings.get("corrections", ()),
+    ]
     report = RunReport(
         title=title,
         model=classifier.architecture.name if classifier.architecture else type(classifier.network).__name__,

@@ -18,9 +18,15 @@ from resnetkit.support.progress import Progress
 from resnetkit.support.text import counted
 
 
+def run_of(classifier: Classifier) -> RunFolder | None:
+    """The run whose model this is, if it was loaded from one."""
+    run = classifier.file and RunFolder(classifier.file.parent)
+    return run if run and run.model == classifier.file else None
+
+
 def _settings(classifier: Classifier) -> dict[str, Any]:
-    if classifier.file is not None and (run := RunFolder(classifier.file.parent)).model == classifier.file:
-        with suppress(UserError):
+    with suppress(UserError):
+        if run := run_of(classifier):
             return read_config(run.config)
     return {}
 

@@ -84,6 +84,13 @@ class RunFolder:
             kept = self.checkpoint.replace(self.checkpoint.with_stem("earlier-checkpoint"))
             progress.note(f"The run begins again under the new recipe. Its checkpoint is now {kept.name}.")
 
+    def read_metrics(self) -> list[dict[str, Any]]:
+        lines = self.metrics.read_text(encoding="utf-8").splitlines() if self.metrics.exists() else []
+        try:
+            return list(map(json.loads, lines))
+        except ValueError as error:
+            raise UserError(f"{self.metrics} is damaged. Delete it to go on without its curves.") from error
+
     def write_metrics(self, records: Iterable[Mapping[str, Any]]) -> None:
         write_text(self.metrics, "".join(f"{json.dumps(record)}\n" for record in records))
 
