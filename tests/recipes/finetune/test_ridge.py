@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from torch.nn import functional as F
 
 from resnetkit.recipes.finetune import ridge
 from resnetkit.recipes.finetune.features import Vectors
@@ -20,9 +21,19 @@ def clouds(counts, width=20, apart=2.0, seed=0):
 
 def fitted(points, labels, groups=None, balance=0.0, parts=None):
     groups = np.random.default_rng(0).permutation(len(labels)) if groups is None else groups
+    weights = np.bincount(labels)[labels] ** -balance
+    return fit_to(points, classified(labels, weights / weights.mean(), groups), F.cross_entropy, parts)
+
+
+def classified(labels, weights, groups):
+    targets = torch.tensor(labels)
+    return ridge.Examples(targets, F.one_hot(targets).float(), torch.tensor(weights).float(), groups)
+
+
+def fit_to(points, examples, loss, parts=None):
     with closing(Vectors(points.shape[1])) as vectors:
         vectors.append(points)
-        return ridge.fit_ridge(vectors, parts or [points.shape[1]], labels, groups, labels.max() + 1, balance)
+        return ridge.fit_ridge(vectors, parts or [points.shape[1]], examples, loss)
 
 
 def answers(fit, points):
@@ -33,8 +44,7 @@ def test_cross_validation_is_scikit_learns():
     (points, labels), folds, weights = clouds([10, 10, 10]), np.arange(30) % 4, np.linspace(0.5, 2, 30)
     model, with_bias = Ridge(0.3, fit_intercept=False), np.c_[points, np.ones(30)]
     options = {"cv": PredefinedSplit(folds), "params": {"sample_weight": weights}}
-    examples = ridge._Examples(torch.tensor(labels), torch.tensor(weights).float(), folds, 3)
-    ours = examples.solve(torch.tensor(points @ points.T), 0.3)[1]
+    ours = ridge.solve(torch.tensor(points @ points.T), classified(labels, weights, folds), 0.3)[1]
     np.testing.assert_allclose(
         ours, cross_val_predict(model, with_bias, np.eye(3)[labels], **options), atol=2e-3
     )
@@ -68,6 +78,19 @@ def test_a_rare_class_is_found_though_its_few_examples_are_memorised():
     fit = fitted(*clouds([400, 8], width=500, apart=5), balance=0.82)
     points, labels = clouds([200, 200], width=500, apart=5, seed=1)
     assert min((answers(fit, points) == labels)[labels == label].mean() for label in (0, 1)) > 0.8
+
+
+def test_numbers_and_several_labels_come_out_on_the_scale_of_their_loss():
+    points = clouds([400], width=5, apart=0)[0]
+    numbers = torch.tensor(points[:, :2] * [1, -2] + [0, 0.5]).float()
+    fit = fit_to(points, ridge.Examples(numbers, numbers, torch.ones(400), np.arange(400)), F.mse_loss)
+    np.testing.assert_allclose(fit.weight, [[1, 0, 0, 0, 0], [0, -2, 0, 0, 0]], atol=0.02)
+    np.testing.assert_allclose(fit.bias, [0, 0.5], atol=0.02)
+
+    labels = (numbers > 1).float()
+    examples = ridge.Examples(labels, labels, torch.ones(400), np.arange(400))
+    fit = fit_to(points, examples, F.binary_cross_entropy_with_logits)
+    assert ((fit.held_out > 0) == labels).float().mean() > 0.9
 
 
 @given(st.lists(st.integers(1, 4), min_size=2, max_size=5), st.sampled_from([0.0, 0.5]))

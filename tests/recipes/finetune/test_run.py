@@ -47,9 +47,9 @@ def changed_parts(run, start):
 
 
 def test_an_earlier_model_learns_new_classes_with_its_layers_frozen(photos, earlier):
-    run, said = train(photos, start := earlier())
+    run, said = train(photos, start := earlier(), unfreeze="none")
     assert (run.recipe, run.classes, run.split) == ("finetune", ["blue", "green", "red"], "test")
-    assert run.accuracy > 0.9 and "layers as they are" in said and "%" not in said
+    assert run.accuracy > 0.9 and "%" not in said
     assert changed_parts(run, start) == set()  # batch-norm statistics too
     assert rk.load(run).preprocessing.mean == (0.4, 0.5, 0.6)
     assert rk.evaluate(run, photos, progress=Notes()).accuracy == records_of(run)[-1]["test_accuracy"]
@@ -58,7 +58,11 @@ def test_an_earlier_model_learns_new_classes_with_its_layers_frozen(photos, earl
 
 @pytest.mark.parametrize(
     ("unfreeze", "parts"),
-    [("last", {"layer4"}), ("all", {"conv1", "bn1", "layer1", "layer2", "layer3", "layer4"})],
+    [
+        ("auto", {"layer3", "layer4"}),
+        ("last", {"layer4"}),
+        ("all", {"conv1", "bn1", "layer1", "layer2", "layer3", "layer4"}),
+    ],
 )
 def test_unfreezing_trains_those_layers_for_the_typed_epochs_and_rate(photos, earlier, unfreeze, parts):
     options = {"epochs": 2, "lr": 0.003, "schedule": "constant", "accelerate": unfreeze == "all"}
@@ -81,19 +85,16 @@ def test_the_model_exports_to_onnx_and_names_the_way_to_torchvision(photos, earl
         rk.export(run, "model.pth", progress=Notes())
 
 
-def test_layers_are_trained_where_the_head_is_not_enough(earlier):
-    noise = np.random.default_rng(0).integers(0, 256, (210, 32, 32, 3), np.uint8)
-    run, said = train((noise, np.arange(210) % 3), earlier())
-    assert "Now the layers are trained" in said and records_of(run)[-1]["step"] > 0
-
-
-def test_trained_layers_that_validate_worse_are_dropped(photos, earlier, monkeypatch):
-    def ruin(recipe, classifier, dataset, trainer):
-        classifier.network.conv1.weight.data.zero_()
-
-    monkeypatch.setattr("resnetkit.recipes.finetune.Finetune._train_layers", ruin)
-    run, said = train(photos, earlier(), epochs=1)
-    assert "layers are dropped" in said and same_model(run, train(photos, earlier(), unfreeze="none")[0])
+@pytest.mark.parametrize("task", ["multi-label", "regression"])
+def test_tints_are_learnt_as_labels_and_as_numbers(earlier, task):
+    random = np.random.default_rng(0)
+    tints = random.uniform(0, 150, (240, 2))
+    pictures = random.uniform(0, 60, (240, 32, 32, 3))
+    pictures[..., :2] += tints[:, None, None]
+    data = pictures.astype(np.uint8), tints if task == "regression" else tints > 75
+    run, _ = train(data, earlier(), epochs=1)
+    assert run.task == task
+    assert run.mean_absolute_error < 15 if task == "regression" else run.mean_average_precision > 0.9
 
 
 def test_a_stop_leaves_a_model_and_ends_in_the_unbroken_runs_weights(photos, earlier, picture_cache):
@@ -105,7 +106,7 @@ def test_a_stop_leaves_a_model_and_ends_in_the_unbroken_runs_weights(photos, ear
     with pytest.raises(Stopped):
         rk.resume("run", progress=StopIn("Training the layers", 8))
     so_far = rk.evaluate("run", photos, progress=Notes())
-    assert so_far.accuracy > 0.9 and so_far.calibrated
+    assert so_far.accuracy > 0.9
     with pytest.raises(Stopped):
         rk.resume("run", progress=StopIn("Scoring", 1))
     assert same_model(rk.resume("run", progress=Notes()), whole)
@@ -122,7 +123,7 @@ def test_a_second_run_takes_its_features_from_the_cache_and_its_settings_from_th
 def test_a_misfiled_training_photo_is_the_first_suspect(photos, earlier, monkeypatch):
     seen = {}
     monkeypatch.setattr("resnetkit.api.results.write_run_report", lambda *args, **kwargs: seen.update(kwargs))
-    train(photos, earlier(), unfreeze="none")
+    train(photos, earlier())
     [(split, scores)] = [pair for pair in seen["suspects"] if pair[0].name == "train"]
     assert split.names[scores.indices[scores.metrics.suspects()[0]]].endswith("red/misfiled.png")
 
@@ -183,7 +184,6 @@ def test_a_head_that_is_frozen_or_not_linear_is_not_overwritten(photos, frozen):
     ("options", "message"),
     [
         ({"unfreeze": "none", "jitter": 0.2}, "jitter would have no effect"),
-        ({"unfreeze": "none", "good_enough": 0.5}, "good_enough would have no effect"),
         ({"widths": (8, 8, 8, 8)}, "cannot change widths"),
         ({"model": "resnet20"}, r"no pretrained weights(.|\n)*--recipe scratch"),
     ],

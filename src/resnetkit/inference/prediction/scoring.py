@@ -108,8 +108,13 @@ class Scorer(nn.Module):
             return self.batch_size
         return max(min(self.batch_size, LEAN_PIXELS // math.prod(self.preprocessing.size)), 1)
 
-    def expect(self, count: int, progress: Progress = SILENT) -> Callable[[np.ndarray], Scores]:
-        """`score` for a job of `count` pictures, on the fast kernels once those are worth loading."""
+    def expect(
+        self, count: int, progress: Progress = SILENT, int16: bool = False
+    ) -> Callable[[np.ndarray], Scores]:
+        """`score` for a job of `count` pictures, on the fast kernels once those are worth loading.
+
+        With `int16`, a snapshot that serves only this job may multiply in it.
+        """
         pixels = count * self.views.count * math.prod(self.preprocessing.size)
         with _TURN:
             self.pixels_so_far += pixels
@@ -121,7 +126,8 @@ class Scorer(nn.Module):
                 parts = _Parts(self.network) if isinstance(self.network, Network) and self.ours else None
                 if parts and (self.is_private or pixels >= WORTH_FREEZING) and is_recordable(parts):
                     gc.collect()  # An earlier snapshot's graph is a cycle, and holds a copy of the weights.
-                    snapshot = freeze(parts, progress)
+                    rounded = int16 and not self.is_private
+                    snapshot = freeze(parts, progress, precision="int16" if rounded else "float32")
                     self.snapshot = snapshot if self.is_private else None
                     return partial(self.score, snapshot=snapshot)
                 # Someone else's module gets a new hook in each call, which would need a new graph.

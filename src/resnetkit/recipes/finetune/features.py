@@ -62,10 +62,10 @@ def features(classifier: Classifier, head: nn.Linear, train: Split, trainer: Tra
     They go to the cache, so a resumed or repeated run has them. Processes take turns, and all get every one.
     """
     scorer, processes, width = classifier.scorer, trainer.processes, head.in_features
-    score = scorer.expect(len(train), trainer.progress)
+    score = scorer.expect(len(train), trainer.progress, int16=trainer.runtime.precision == "int16")
     # The last bits depend on all of these, and a run must not differ by what an earlier one left.
     hardware = trainer.runtime.device.type, torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
-    path = trainer.runtime.accelerate, scorer.pixels_so_far
+    path = trainer.runtime.accelerate, trainer.runtime.precision, scorer.pixels_so_far
     software = torch.__version__, version("resnetkit")
     kind = (
         "features",

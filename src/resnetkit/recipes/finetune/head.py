@@ -1,19 +1,19 @@
 """Fits a network's head to its layers as they are, with no step of training."""
 
 from contextlib import closing
+from copy import deepcopy
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from resnetkit.data import Split
-from resnetkit.inference import Classifier, Evaluation
-from resnetkit.inference.evaluation.scores import evaluation_of
+from resnetkit.inference import Classifier
 from resnetkit.inference.prediction.scoring import device_of, evaluating, last_linear
 from resnetkit.models import ExtendedResNet
 from resnetkit.recipes.base import Recipe
 from resnetkit.recipes.finetune.features import Vectors, features
-from resnetkit.recipes.finetune.ridge import fit_ridge
+from resnetkit.recipes.finetune.ridge import Examples, fit_ridge
 from resnetkit.training.loop import Trainer
 
 AXES_FROM = 48 * 224 * 224  # pixels, which give ten points for each of ResNet-50's 1,024 channels
@@ -38,25 +38,30 @@ def linear_head(classifier: Classifier) -> nn.Linear | None:
 @torch.no_grad()
 def fit_head(
     classifier: Classifier, head: nn.Linear, train: Split, recipe: Recipe, trainer: Trainer
-) -> Evaluation:
-    """Returns each training picture's score by a head that has not seen it, or its near-twins."""
+) -> Tensor:
+    """Returns each training picture's outputs by a head that has not seen it, or its near-twins."""
     pool = getattr(classifier.network, "covariance", None)
     pairs = pool.out_features if pool and classifier.architecture else 0
     parts = [width for width in (head.in_features - pairs, pairs) if width]
+    examples = _examples(classifier, train, recipe)
+    loss = deepcopy(trainer.loss).cpu() if isinstance(trainer.loss, nn.Module) else trainer.loss
+    assert loss is not None
     with closing(Vectors(head.in_features)) as vectors:
         for chunk in features(classifier, head, train, trainer):
             vectors.append(chunk)
-        examples = (
-            train.labels,
-            train.group_keys(recipe.bursts),
-            len(classifier.classes),
-            recipe.balance,
-        )
         with trainer.progress.task("Fitting the head"):
-            fit = trainer.processes.share(lambda: fit_ridge(vectors, parts, *examples))
+            fit = trainer.processes.share(lambda: fit_ridge(vectors, parts, examples, loss))
     head.weight.copy_(fit.weight)
     head.bias.copy_(fit.bias)
-    return evaluation_of(classifier, train, np.arange(len(train)), fit.held_out)
+    return fit.held_out
+
+
+def _examples(classifier: Classifier, train: Split, recipe: Recipe) -> Examples:
+    targets = torch.tensor(classifier.task.targets(train.labels))
+    matrix = classifier.task.target_matrix(targets, len(classifier.classes))
+    weights = torch.tensor(np.bincount(train.strata)[train.strata] ** -float(recipe.balance)).float()
+    groups = np.unique(train.group_keys(recipe.bursts), return_inverse=True)[1]
+    return Examples(targets, matrix, weights / weights.mean(), groups)
 
 
 @torch.no_grad()

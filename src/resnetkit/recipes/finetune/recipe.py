@@ -1,19 +1,19 @@
-"""A head in closed form, and if that leaves room, the layers and then the head again."""
+"""A head in closed form, then the layers on small crops, and then the head again on whole pictures."""
 
 import math
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from resnetkit.data import Augmentation, Dataset
 from resnetkit.data.images.preprocessing import PHOTO_SIDE, is_small, whole_picture
-from resnetkit.inference import Classifier, calibrate
+from resnetkit.inference import Classifier, evaluation_of
 from resnetkit.inference.importing.pretrained import repository_of
-from resnetkit.recipes.base import WATCHED_IMAGES, HeldOut, Recipe, blank
+from resnetkit.recipes.base import HeldOut, Recipe, blank
 from resnetkit.recipes.finetune.features import weights_digest
 from resnetkit.recipes.finetune.head import fit_axes, fit_head, linear_head
 from resnetkit.recipes.finetune.start import load_start, new_network, preprocessing_from, with_new_head
@@ -25,13 +25,12 @@ from resnetkit.support.text import sides
 from resnetkit.tasks import Task
 from resnetkit.training.dry_run import dry_run
 from resnetkit.training.loop import Trainer
-from resnetkit.training.optimisation import Optimisation, Share
+from resnetkit.training.optimisation import Optimisation
 from resnetkit.training.runtime import Runtime
 from resnetkit.training.stopping import SharedError
 
-TRAINING_SIDE = 128  # pixels, at which layers learn nearly as much as at 224 for a third of the work
-# `good_enough` from so many pictures on. Layers that learn from a few hundred lose as often as they gain.
-BARS = {0: 0.0, 200: 0.6, 1000: 0.9}
+TRAINING_SIDE = 128  # At this many pixels, layers learn nearly as much as at 224 for a third of the work.
+FIRST_HEAD_IMAGES = 128  # The first head only gives the layers a direction, so a sample is enough.
 FOR_LAYERS = tuple(f.name for f in (*fields(Optimisation), *fields(Augmentation)) if f.name != "flip")
 STAGES = {"last": 1, "auto": 2}  # that are trained; the head sees two
 WITHOUT_NORM = 0.2  # of the rate: no batch norm undoes the drift that a large step leaves in a layer
@@ -44,9 +43,9 @@ class Finetune(Recipe):
 
     default_model = "resnet50"
     model_settings = ("head_covariance", "stochastic_depth")
+    int16 = True
 
     unfreeze: Literal["auto", "none", "last", "all"] = "auto"
-    good_enough: Share = 0.9  # "auto" leaves the layers alone if the head cross-validates so well
 
     def __post_init__(self) -> None:
         if self.normalise != "imagenet":
@@ -72,12 +71,9 @@ class Finetune(Recipe):
     @classmethod
     def defaults(cls, dataset: Dataset, model: ModelChoice) -> Self:
         count, size, own_module = len(dataset.train), _size(dataset, model), model.module is not None
-        # A head on averages alone gains from trained layers.
-        plain = model.architecture is None or model.architecture.head_covariance == 0
         scale = round(min(1, TRAINING_SIDE / math.sqrt(math.prod(size))), 2)
         return cls(
-            good_enough=1.0 if plain else max(share for least, share in BARS.items() if count >= least),
-            epochs=6 if plain else 3,
+            epochs=5 if own_module else 3,
             batch_size=16 if count < 2000 else 32,
             optimiser="adamw",
             lr=_rate(model.pretrained.network if model.pretrained else model.module),
@@ -91,20 +87,13 @@ class Finetune(Recipe):
             augmentation=Augmentation(flip="random", min_area=0.35),
             size=size,
             normalise="imagenet",
-            balance=max(balance_for(dataset), 0.5),
+            balance=max(balance_for(dataset), 0.5) if dataset.task == "single-label" else 0.0,
             bursts=True,
             **holdout_for(dataset),
         )
 
-    def changed(self, **changes: Any) -> Self:
-        """Whoever says how to train the layers wants it done."""
-        asked = changes.keys() & FOR_LAYERS and changes.get("unfreeze", "auto") == "auto"
-        return super().changed(**{"good_enough": 1.0} | changes if asked else changes)
-
     def unused(self) -> dict[str, str]:
         needs = super().unused() | {"whitening_epsilon": "a network that is trained from scratch"}
-        if self.unfreeze != "auto":
-            needs["good_enough"] = "unfreeze = auto"
         if self.unfreeze == "none":
             needs |= dict.fromkeys(FOR_LAYERS, "layers to train, and unfreeze is none")
         return needs
@@ -133,14 +122,13 @@ class Finetune(Recipe):
     def fit(
         self, classifier: Classifier, dataset: Dataset, trainer: Trainer, save: Callable[[Classifier], None]
     ) -> HeldOut:
-        network, train, progress = classifier.network, dataset.train, trainer.progress
+        network, train = classifier.network, dataset.train
         if classifier.architecture is None:
             trainer.restore()  # Nothing but the checkpoint has the weights that a module began with.
         elif trainer.decide("start", lambda: weights_digest(network)) != weights_digest(network):
             raise SharedError(
                 "The starting model's weights have changed since this run began. Start a new run."
             )
-        fit_axes(classifier, train, trainer)
         if (head := linear_head(classifier)) is None:
             if self.unfreeze == "none":
                 raise UserError(
@@ -148,33 +136,20 @@ class Finetune(Recipe):
                 )
             return super().fit(classifier, dataset, trainer, save)
 
-        held_out = fit_head(classifier, head, train, self, trainer)
-        score = held_out.summary()["balanced_accuracy"]
-        enough = trainer.decide("enough", lambda: self.good_enough < 1 and score >= self.good_enough)
-        if self.unfreeze == "none" or (self.unfreeze == "auto" and enough):
-            why = "" if self.unfreeze == "none" else " --set unfreeze=all trains them too."
-            progress.note(f"The head was fitted to the layers as they are.{why}")
-            return [(train, held_out)]
-
-        before = trainer.processes.share(lambda: _validate(classifier, dataset, progress, save))
-        frozen = deepcopy(network.state_dict())
-        progress.note("The head is fitted, and that model is saved. Now the layers are trained.")
-        self._train_layers(classifier, dataset, trainer)
-        fit_head(classifier, head, train, self, trainer)
-        if self.unfreeze == "auto" and before is not None and classifier.architecture:
-            kept = trainer.processes.share(lambda: _validate(classifier, dataset, progress)) <= before  # type: ignore[operator]
-            progress.note(
-                f"The trained layers are {'kept' if kept else 'dropped'}, since they validate "
-                f"{'better' if kept else 'worse'}. That makes the validation score a little hopeful."
-            )
-            if not kept:
-                network.load_state_dict(frozen)
-        return [(train, held_out)]
-
-    def _train_layers(self, classifier: Classifier, dataset: Dataset, trainer: Trainer) -> None:
-        batches = self.batches(classifier, dataset.train, trainer)
-        fast = trainer.runtime.fast(classifier.network, self.pixels(dataset), trainer.progress)
-        trainer.fit(_Centred(fast), batches, self, description="Training the layers")
+        if self.unfreeze != "none":
+            sample = train.sample(max(FIRST_HEAD_IMAGES, 4 * len(dataset.classes)))
+            fit_axes(classifier, sample, trainer)
+            outputs = fit_head(classifier, head, sample, self, trainer)
+            trainer.processes.share(lambda: save(classifier))
+            batches = self.batches(classifier, train, trainer)
+            fast = trainer.runtime.fast(network, self.pixels(dataset), trainer.progress)
+            gain = SOFTENING if self.augmentation.min_area < 1 else 1
+            mean = trainer.decide("mean output", outputs.mean(0).tolist)
+            centred = _Centred(fast, torch.tensor(mean, device=trainer.runtime.device), gain)
+            trainer.fit(centred, batches, self, description="Training the layers")
+        fit_axes(classifier, train, trainer)
+        outputs = fit_head(classifier, head, train, self, trainer)
+        return [(train, evaluation_of(classifier, train, np.arange(len(train)), outputs))]
 
 
 def _size(dataset: Dataset, model: ModelChoice) -> tuple[int, int]:
@@ -194,32 +169,13 @@ def _rate(network: Any) -> float:
     return float(f"{lr:.2g}")
 
 
-def _validate(
-    classifier: Classifier,
-    dataset: Dataset,
-    progress: Progress,
-    save: Callable[[Classifier], None] = lambda classifier: None,
-) -> float | None:
-    """The mean of the classes' calibrated losses, which few pictures tell better than an accuracy."""
-    train, loss = dataset.train, None
-    validation = dataset.splits.get("validation", train)
-    watched = validation.subset(~validation.copies_of(train.fingerprints)).sample(WATCHED_IMAGES)
-    if len(watched):
-        classifier, score = calibrate(classifier, watched, train, progress)
-        found: Any = score.metrics
-        losses = (1 - found.label_probability) ** 2  # bounded, so that one wrong label cannot decide
-        loss = float(np.mean([losses[found.labels == label].mean() for label in np.unique(found.labels)]))
-    save(classifier)
-    return loss
-
-
 class _Centred(nn.Module):
-    """Small crops and batch statistics shift all logits, which the layers must not spend steps on."""
+    """Small crops and batch statistics shift all outputs, which the layers must not spend steps on."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, mean: Tensor, gain: float) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.mean, self.gain = network, mean, gain
 
     def forward(self, images: Tensor) -> Tensor:
-        logits = self.network(images)
-        return SOFTENING * (logits - logits.mean(0))
+        outputs = self.network(images)
+        return self.gain * (outputs - outputs.mean(0)) + self.mean
