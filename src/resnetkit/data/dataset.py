@@ -29,7 +29,7 @@ from resnetkit.support.text import counted, some
 
 LEFT_OUT = -1
 NAMED_IN_NOTES = 5
-ASSURED = 3  # validation pictures of a class. More would have photos change sides as others arrive.
+ASSURED = 3  # validation pictures of a class. More would have photos change splits as others arrive.
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +145,7 @@ class Dataset:
     store: ImageStore
     labels: np.ndarray  # By task: int64 (N,), bool (N, L), or float64 (N, K) in the user's units.
     split_ids: np.ndarray  # each picture's place in SPLITS, or LEFT_OUT
-    groups: Sequence[str]  # pictures with the same text here stay on one side; may be empty
+    groups: Sequence[str]  # pictures with the same text here stay in one split; may be empty
     has_splits: bool
     numbered: bool  # the source has numbers for labels, and no class names
     size: tuple[int, int]  # height and width of a typical picture
@@ -368,7 +368,7 @@ def _contradictions(train: Split) -> np.ndarray:
 
 
 def _note_thin_classes(progress: Progress, held: Split, whole: Split) -> None:
-    """No class is topped up to its whole share, or its photos would change sides as others arrive."""
+    """No class is topped up to its whole share, or its photos would change splits as others arrive."""
     counts = zip(whole.dataset.classes, held.counts(), whole.counts(), strict=True)
     share = len(held) / len(whole)
     if thin := [f"{name} ({out} of {count})" for name, out, count in counts if 2 * out + 1 < share * count]:

@@ -7,21 +7,21 @@ from resnetkit.data.audit.holdout import hold_out
 from tests.data.making import Notes, by_name, class_folders, photo, write_photos
 
 
-def random_lots(count, seed=0):
+def random_keys(count, seed=0):
     return np.random.default_rng(seed).integers(0, 2**64, count, np.uint64)
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=8), st.integers(0, 100))
 def test_each_class_is_on_both_sides_if_it_can_be(counts, seed):
     labels = np.repeat(np.arange(len(counts)), counts)
-    held = np.bincount(labels, hold_out(random_lots(len(labels), seed), labels, 0.15))
+    held = np.bincount(labels, hold_out(random_keys(len(labels), seed), labels, 0.15))
     assert all(min(1, count // 2) <= out <= count // 2 for out, count in zip(held, counts, strict=True))
 
 
 def test_the_fraction_and_the_limit():
     labels = np.repeat([0, 1], [9998, 2])
-    assert abs(hold_out(random_lots(10_000), labels, 0.15).mean() - 0.15) < 0.01
-    assert np.bincount(labels, hold_out(random_lots(10_000), labels, 0.15, 100)).tolist() == [99, 1]
+    assert abs(hold_out(random_keys(10_000), labels, 0.15).mean() - 0.15) < 0.01
+    assert np.bincount(labels, hold_out(random_keys(10_000), labels, 0.15, 100)).tolist() == [99, 1]
 
 
 def test_photos_keep_their_side_when_others_are_added(tmp_path):
@@ -56,7 +56,7 @@ def test_a_class_that_chance_leaves_short_is_named(monkeypatch):
 @given(st.integers(0, 1000))
 def test_a_class_of_24_can_be_assured_of_its_share(seed):
     labels = np.repeat(np.arange(5), 24)
-    held = np.bincount(labels, hold_out(random_lots(120, seed), labels, 0.15, assured=3))
+    held = np.bincount(labels, hold_out(random_keys(120, seed), labels, 0.15, assured=3))
     assert held.min() >= 3 and held.max() <= 12
 
 

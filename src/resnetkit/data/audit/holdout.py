@@ -14,8 +14,8 @@ def group_keys(
     """A uint64 for each picture, shared by those that must stay together: look-alikes, and a group.
 
     Each of `alike` has a number for each picture, which it shares with those that are like it.
-    `seniority` lists the pictures so that an original comes before its copies, and passes its lot on to
-    them. A named group's lot comes from its name.
+    `seniority` lists the pictures so that an original comes before its copies, and passes its key on to
+    them. A named group's key comes from its name.
     """
     own = fingerprints.copy()
     named = np.flatnonzero([bool(group) for group in groups])
@@ -30,10 +30,10 @@ def group_keys(
 def hold_out(
     keys: np.ndarray, labels: np.ndarray, fraction: float, at_most: int | None = None, assured: int = 1
 ) -> np.ndarray:
-    """A mask of the pictures whose lot is among the lowest `fraction` of all possible lots.
+    """A mask of the pictures whose key is among the lowest `fraction` of all possible keys.
 
-    Two rules correct chance: each class keeps for training at least half of its lots, and any lot that holds
-    most of its pictures; and one that has two or more lots gives at least one, or as many as bring it to
+    Two rules correct chance: each class keeps for training at least half of its keys, and any key that holds
+    most of its pictures; and one that has two or more keys gives at least one, or as many as bring it to
     its share, up to `assured` pictures.
     """
     values, unit, sizes = np.unique(keys, return_inverse=True, return_counts=True)
@@ -66,9 +66,8 @@ def _cover(
     for free in (chosen[units], ~kept[units]):
         if free.any():
             return units[free][:1]
-    for unit in units[
-        np.argsort(sizes[units], kind="stable")
-    ]:  # the smallest that leaves every class another
+    smallest_first = units[np.argsort(sizes[units], kind="stable")]
+    for unit in smallest_first:  # It must leave every class another.
         if all(unit not in other or np.count_nonzero(~chosen[other]) > 1 for other in [units, *members]):
             return np.array([unit])
     return units[:0]

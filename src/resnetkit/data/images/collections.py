@@ -63,7 +63,7 @@ class Images(ABC):
     def stamps(self) -> np.ndarray:
         """A uint64 for each picture that changes whenever the picture does: its key in the cache."""
 
-    def contents(self, indices: range, length: int) -> list[bytes | None]:
+    def contents(self, indices: Sequence[int], length: int) -> list[bytes | None]:
         """The bytes of these pictures' files, if they are at hand. One of `length` or more may be None."""
         return []
 
@@ -85,6 +85,9 @@ class SomeImages(Images):
     def stamps(self) -> np.ndarray:
         return self.images.stamps()[self.rows]
 
+    def contents(self, indices: Sequence[int], length: int) -> list[bytes | None]:
+        return self.images.contents([self.rows[index] for index in indices], length)
+
 
 class FileImages(Images):
     def __init__(self, paths: Sequence[str], names: Sequence[str] | None = None) -> None:
@@ -96,14 +99,11 @@ class FileImages(Images):
     def stamps(self) -> np.ndarray:
         return np.fromiter(map(file_stamp, self.paths), np.uint64, len(self))
 
-    def subset(self, rows: np.ndarray) -> Images:
-        return FileImages(*([items[row] for row in rows.tolist()] for items in (self.paths, self.names)))
-
-    def contents(self, indices: range, length: int) -> list[bytes | None]:
+    def contents(self, indices: Sequence[int], length: int) -> list[bytes | None]:
         """Has the system read the files together. Waiting for a tiny one takes longer than decoding it."""
         files: list[int] = []
         try:
-            files.extend(os.open(path, READING) for path in self.paths[indices.start : indices.stop])
+            files.extend(os.open(self.paths[index], READING) for index in indices)
             for file in files if hasattr(os, "posix_fadvise") else ():
                 os.posix_fadvise(file, 0, length, os.POSIX_FADV_WILLNEED)
             return [content if len(content := os.read(file, length)) < length else None for file in files]

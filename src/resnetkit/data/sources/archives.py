@@ -11,7 +11,6 @@ import zlib
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from functools import partial
-from itertools import islice
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, NamedTuple
 
@@ -43,13 +42,6 @@ def is_archive(path: Path) -> bool:
 def archive_around(path: Path) -> Path | None:
     """The archive that `path` is, or that it leads into, as `photos.zip/colour` does."""
     return next(filter(is_archive, (path, *path.parents)), None)
-
-
-def first_names(archive: Path) -> set[str]:
-    """The names of the first few files, without their folders."""
-    with suppress(*DAMAGE, ValueError), closing(_members(archive)) as members:
-        return {PurePosixPath(member.name).name for member in islice(members, 12) if member.open}
-    return set()
 
 
 def unpacked(archive: Path, progress: Progress) -> Path:

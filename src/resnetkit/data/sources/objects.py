@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -18,20 +18,6 @@ from resnetkit.support.errors import UserError, unknown
 from resnetkit.support.progress import Progress
 
 NAME = "the given data"
-
-
-class Pairs:
-    """Pictures of any kind and their labels, as a data set."""
-
-    def __init__(self, images: Sequence[Any], labels: Any) -> None:
-        self.images = list(images)
-        self.labels = plain_labels(NAME, labels, len(images))
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, index: int) -> tuple[Any, Any]:
-        return self.images[index], self.labels[index]
 
 
 class ObjectImages(Images):
@@ -99,7 +85,7 @@ def _is_stack(images: Any) -> bool:
 
 def _as_dataset(part: Any) -> Any:
     if _is_pair(part):
-        return Pairs(part[0], part[1])
+        return list(zip(part[0], plain_labels(NAME, part[1], len(part[0])), strict=True))
     if _is_stack(part):
         raise UserError("An array alone has no labels. Give (images, labels).")
     if isinstance(part, str | bytes) or not (hasattr(part, "__len__") and hasattr(part, "__getitem__")):

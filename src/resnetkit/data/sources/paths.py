@@ -13,7 +13,6 @@ from resnetkit.data.images.collections import FileImages
 from resnetkit.data.sources import archives
 from resnetkit.data.sources.choosing import choose
 from resnetkit.data.sources.folders.tree import Tree
-from resnetkit.data.sources.formats import cifar
 from resnetkit.data.sources.formats.array_files import from_npy
 from resnetkit.data.sources.formats.pixel_tables import from_pixel_tables, holds_pixels
 from resnetkit.data.sources.leftovers import PAPERWORK, leftovers, unnamed_neighbours
@@ -67,9 +66,6 @@ def _format(name: str) -> ModuleType:
 
 
 def _from_archive(archive: Path, path: Path, options: DataOptions, progress: Progress) -> Listing:
-    if archive.suffix.lower() != ".zip" and cifar.find_layout(archives.first_names(archive)):
-        options.refuse(archive)
-        return cifar.from_archive(archive)
     folder = archives.unpacked(archive, progress)
 
     def shown(text: str) -> str:

@@ -1,13 +1,9 @@
-"""CIFAR-10 and CIFAR-100 as their authors publish them: Python or binary batches, loose or in an archive."""
+"""CIFAR-10 and CIFAR-100 as their authors publish them: Python or binary batches."""
 
-import gzip
 import io
 import pickle
-import tarfile
-import zlib
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +15,6 @@ from resnetkit.data.sources.walking import unwrapped
 from resnetkit.support.errors import UserError
 
 PIXELS = 3 * 32 * 32
-MAX_FILE_BYTES = 2**30  # the largest published file has 155 MB
 ALLOWED = {("numpy", "ndarray"), ("numpy", "dtype"), ("_codecs", "encode")} | {
     (f"numpy.{core}.{module}", name)
     for core in ("core", "_core")
@@ -48,67 +43,40 @@ LAYOUTS = (
 FILE_NAMES = {name for layout in LAYOUTS for name in layout.files}
 
 
-def find_layout(names: set[str]) -> Layout | None:
-    return next((layout for layout in LAYOUTS if len(layout.files & names) >= 2), None)
-
-
 def read(path: Path, options: DataOptions) -> Listing | None:
     """A folder of batches, or one of its files."""
     if not (path.is_dir() or path.name in FILE_NAMES):
         return None
     for folder, files in unwrapped(path if path.is_dir() else path.parent):
         names = FILE_NAMES.intersection(Path(file).name for file in files[:1000])
-        if find_layout(names):
+        if layout := next((layout for layout in LAYOUTS if len(layout.files & names) >= 2), None):
             options.refuse(path)
-            return _read(folder, {name: (folder / name).read_bytes for name in names})
+            return _read(folder, layout, names)
     return None
 
 
-def from_archive(path: Path) -> Listing:
-    """Reads the batches into memory: nothing is unpacked to the disk."""
-    files = {}
-    try:
-        with tarfile.open(path) as archive:
-            for member in archive:
-                name = PurePosixPath(member.name).name
-                if member.isfile() and name in FILE_NAMES and (file := archive.extractfile(member)):
-                    if member.size > MAX_FILE_BYTES:
-                        raise UserError(f"{name} in {path} is past the limit of 1 GiB for a CIFAR batch.")
-                    files[name] = io.BytesIO(file.read()).getvalue
-            while archive.fileobj.read(2**20):  # gzip's checksum is at the very end
-                pass
-    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise UserError(f"{path} is cut off or damaged. Download it again.") from error
-    return _read(path, files)
-
-
-def _read(place: Path, files: Mapping[str, Callable[[], bytes]]) -> Listing:
-    layout = find_layout(set(files))
-    if layout is None:
-        raise UserError(f"{place} holds no CIFAR batches. If it holds photos, unpack it and give the folder.")
-    if missing := sorted(layout.files - set(files)):
+def _read(place: Path, layout: Layout, present: set[str]) -> Listing:
+    if missing := sorted(layout.files - present):
         raise UserError(f"{place} lacks {', '.join(missing)}.")
-    *train, test = batches = [
-        _batch(place / name, files[name](), layout) for name in (*layout.train, layout.test)
-    ]
+    *train, test = batches = [_batch(place / name, layout) for name in (*layout.train, layout.test)]
     longest = max(len(labels) for _, labels in train)
     for name, (_, labels) in zip(layout.train, batches, strict=False):
         if layout.label_bytes and len(labels) < longest:
             raise UserError(f"{place / name} is cut off: it has fewer pictures than the other batches.")
     joined = np.concatenate([images for images, _ in train]), np.concatenate([labels for _, labels in train])
     del train, batches
-    classes = _classes(place / layout.meta, files[layout.meta](), layout)
+    classes = _classes(place / layout.meta, layout)
     return from_arrays(str(place), {TRAIN: joined, TEST: test}, classes)
 
 
-def _batch(path: Path, content: bytes, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+def _batch(path: Path, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
     """Pictures as uint8 NCHW, and labels."""
     if layout.label_bytes:
-        if not content or len(content) % (layout.label_bytes + PIXELS):
+        if not (content := path.read_bytes()) or len(content) % (layout.label_bytes + PIXELS):
             raise UserError(f"{path} is cut off or damaged: its size is no whole number of pictures.")
         records = np.frombuffer(content, np.uint8).reshape(-1, layout.label_bytes + PIXELS)
         return records[:, -PIXELS:].reshape(-1, 3, 32, 32), records[:, layout.label_bytes - 1]
-    record = _unpickle(path, content)
+    record = _unpickle(path)
     data, labels = record.get("data"), record.get("fine_labels", record.get("labels"))
     pictures = isinstance(data, np.ndarray) and data.dtype == np.uint8 and data.shape[1:] == (PIXELS,)
     if not pictures or not isinstance(labels, list | np.ndarray) or len(labels) != len(record["data"]):
@@ -116,10 +84,10 @@ def _batch(path: Path, content: bytes, layout: Layout) -> tuple[np.ndarray, np.n
     return record["data"].reshape(-1, 3, 32, 32), np.asarray(labels)
 
 
-def _classes(path: Path, content: bytes, layout: Layout) -> list[str]:
+def _classes(path: Path, layout: Layout) -> list[str]:
     if layout.label_bytes:
-        return [line.strip() for line in content.decode("utf-8-sig", "replace").splitlines() if line.strip()]
-    record = _unpickle(path, content)
+        return [line.strip() for line in path.read_text("utf-8-sig", "replace").splitlines() if line.strip()]
+    record = _unpickle(path)
     names = record.get("fine_label_names", record.get("label_names"))
     if not isinstance(names, list):
         raise UserError(f"{path} does not hold the class names.")
@@ -137,11 +105,10 @@ class _ArraysOnly(pickle.Unpickler):
         return super().find_class(module.replace("numpy.core", "numpy._core"), name)
 
 
-def _unpickle(path: Path, content: bytes) -> dict[str, Any]:
+def _unpickle(path: Path) -> dict[str, Any]:
+    content = io.BytesIO(path.read_bytes())
     try:
-        record = _ArraysOnly(
-            io.BytesIO(content), encoding="latin1"
-        ).load()  # the published ones are Python 2's
+        record = _ArraysOnly(content, encoding="latin1").load()  # The published ones are Python 2's.
     except UserError as error:
         raise UserError(
             f"Refused {path}: a batch holds only arrays, but {error}, which could run code."

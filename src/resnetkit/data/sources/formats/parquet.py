@@ -67,7 +67,7 @@ class ParquetImages(Images):
             raise Unreadable("its row holds no image bytes")
         return content
 
-    def contents(self, indices: range, length: int) -> list[bytes | None]:
+    def contents(self, indices: Sequence[int], length: int) -> list[bytes | None]:
         with suppress(Unreadable):  # The decoder will say which row it is.
             return [self[index] for index in indices]
         return []
