@@ -146,7 +146,6 @@ class Dataset:
     labels: np.ndarray  # By task: int64 (N,), bool (N, L), or float64 (N, K) in the user's units.
     split_ids: np.ndarray  # each picture's place in SPLITS, or LEFT_OUT
     groups: Sequence[str]  # pictures with the same text here stay in one split; may be empty
-    has_splits: bool
     numbered: bool  # the source has numbers for labels, and no class names
     size: tuple[int, int]  # height and width of a typical picture
     preprocessing: Preprocessing
@@ -275,18 +274,14 @@ class Dataset:
         if matching.note:
             progress.note(matching.note)
         places = np.array(matching.places, int)
-        strangers = (
-            np.flatnonzero((places[self.labels] < 0) & (self.split_ids != LEFT_OUT))
-            if self.labels.ndim == 1
-            else self.rows[:0]
-        )
-        if len(strangers) == len(self.rows) or (len(places) and places.max() < 0):
+        if self.labels.ndim == 2 and max(matching.places, default=0) >= 0:
+            return self._with_columns(tuple(classes), places, progress)
+        strangers = self.rows if self.labels.ndim == 2 else self.rows[places[self.labels[self.rows]] < 0]
+        if len(strangers) == len(self.rows):
             raise UserError(
                 f"The model knows none of the classes of {self.name} ({some(list(self.classes))}). "
                 f"Its own are {some(list(classes))}."
             )
-        if self.labels.ndim == 2:
-            return self._with_columns(tuple(classes), places, progress)
         hints = {loose_name(name): f' (it has "{name}")' for name in classes}
         names = (self.classes[label] for label in self.labels[strangers])
         causes = [f"the model never saw the class {name}{hints.get(loose_name(name), '')}" for name in names]
@@ -304,17 +299,12 @@ class Dataset:
                 f"Training needs at least two classes, and {self.name} has only {present[0]}. "
                 "Give a folder that holds one folder for each class."
             )
-        if (
-            self.task != "single-label"
-            and not (varied := (self.train.labels != self.train.labels[0]).any(axis=0)).any()
-        ):
-            raise UserError(
-                f"There is nothing to learn: all training pictures of {self.name} have the same target."
-            )
-        if self.task == "regression" and not varied.all():
-            raise UserError(
-                f"All training pictures have the same {some(list(compress(self.classes, ~varied)))}."
-            )
+        if self.task != "single-label":
+            constant = list(compress(self.classes, (self.train.labels == self.train.labels[0]).all(axis=0)))
+            if len(constant) == len(self.classes) or (constant and self.task == "regression"):
+                raise UserError(
+                    f"All training pictures have the same {some(constant) or 'labels'}."
+                )
         dataset = self if len(present) == len(self.classes) else self.with_classes(present, progress)
         if not keep_all:
             rows = _contradictions(dataset.train)

@@ -48,38 +48,31 @@ def open_dataset(
     """
     if isinstance(source, Dataset):
         options.refuse("data that is open already")
+        if options.task not in (None, "", source.task):
+            raise UserError(f"{source.name} was opened for the task {source.task}, not {options.task}.")
         on_listed(source.size, source.task, source.task_reason)
         return source
     listing = _listing(source, progress, options, outputs)
     targets = read_targets(listing, options.task, outputs)
-    has_splits = any(split_id is not None for split_id in listing.split_ids)
-    split_ids = np.array(
-        [one or TRAIN for one in listing.split_ids] if has_splits else [TRAIN] * len(listing.images), np.int8
-    )
-    unlabelled = tuple(
-        _unlabelled(listing, row, split_ids[row]) for row in np.flatnonzero(~targets.known).tolist()
-    )
+    unlabelled = tuple(_unlabelled(listing, row) for row in np.flatnonzero(~targets.known).tolist())
     images = listing.images.subset(np.flatnonzero(targets.known)) if unlabelled else listing.images
-    split_ids, strata = split_ids[targets.known], strata_of(targets.labels)
+    stated = list(compress(listing.split_ids, targets.known)) or [None] * len(images)
+    split_ids, strata = np.array([one or TRAIN for one in stated], np.int8), strata_of(targets.labels)
     if listing.understood:
-        progress.note(_summary(listing, targets, split_ids if has_splits else split_ids[:0]))
+        progress.note(_summary(listing, targets, set(stated)))
 
     rows = np.flatnonzero(split_ids == split_ids.min())
-    sample = rows[subsample(strata[rows], SAMPLE)]
-    counts = np.bincount(strata[sample])
-    sample = sample.repeat(counts.max() // counts[strata[sample]])  # A rare class may be the brightest.
-    typical = typical_size(images, rows[:: len(rows) // SAMPLE + 1].tolist())
+    typical = typical_size(images, rows[subsample(np.zeros_like(rows), SAMPLE)].tolist())
     on_listed(typical, targets.task, targets.reason)
     is_ours = preprocessing is None
     if preprocessing is None:
         with progress.task("Measuring pictures"):
-            preprocessing = suggest(typical).with_format(pixel_format(images, sample.tolist()))
+            preprocessing = suggest(typical).with_format(pixel_format(images, _balanced(rows, strata)))
     preprocessing = replace(preprocessing, size=size or preprocessing.size)
     store = ImageStore(images, strata, is_small(typical), preprocessing, not look_only, progress)
     if is_ours and preprocessing.channels == 1 and store.has_colour:  # The sample had only the grey ones.
-        preprocessing = replace(suggest(typical), size=preprocessing.size).with_format(
-            store.format._replace(channels=3)
-        )
+        in_colour = suggest(typical).with_format(store.format._replace(channels=3))
+        preprocessing = replace(in_colour, size=preprocessing.size)
     unreadable = tuple(
         Problem(images.names[row], cause, SPLITS[split_ids[row]])
         for row, cause in sorted(store.causes.items())
@@ -94,7 +87,6 @@ def open_dataset(
         labels=targets.labels,
         split_ids=split_ids,
         groups=list(compress(listing.groups, targets.known)),
-        has_splits=has_splits,
         numbered=listing.numbered,
         size=typical,
         preprocessing=preprocessing,
@@ -107,40 +99,47 @@ def open_dataset(
 def _listing(source: Any, progress: Progress, options: DataOptions, outputs: Sequence[str]) -> Listing:
     """A table that has a column for each of a model's labels or numbers is read by those."""
     is_local = isinstance(source, str | os.PathLike) and Path(source).exists()
-    if is_local and outputs and options.task in ("multi-label", "regression") and not options.label_column:
+    are_headings = outputs and not any(map(str.isdecimal, outputs))  # A number would mean a column's place.
+    if (
+        is_local
+        and are_headings
+        and options.task in ("multi-label", "regression")
+        and not options.label_column
+    ):
         with suppress(UserError):
-            if not any(map(str.isdecimal, outputs)):  # A number would be taken for a column's place.
-                return list_source(source, progress, replace(options, label_column=tuple(outputs)))
+            return list_source(source, progress, replace(options, label_column=tuple(outputs)))
     return list_source(source, progress, options)
 
 
-def _unlabelled(listing: Listing, row: int, split_id: int) -> Problem:
-    label = listing.labels[row]
+def _balanced(rows: np.ndarray, strata: np.ndarray) -> list[int]:
+    """Some of `rows`, repeated to weigh the strata alike, since a rare one may be the brightest."""
+    sample = rows[subsample(strata[rows], SAMPLE)]
+    counts = np.bincount(strata[sample])
+    return sample.repeat(counts.max() // counts[strata[sample]]).tolist()
+
+
+def _unlabelled(listing: Listing, row: int) -> Problem:
+    label, line = listing.labels[row], f" (line {listing.lines[row]})" if listing.lines else ""
     text = label if isinstance(label, str) else ", ".join(map(str, label))
     cause = "it has no label" if text in ("", NO_LABEL) else f"its label is {text!r}"
-    return Problem(
-        listing.images.names[row] + (f" (line {listing.lines[row]})" if listing.lines else ""),
-        cause,
-        SPLITS[split_id],
-    )
+    split_id = listing.split_ids[row] if listing.split_ids else None
+    return Problem(listing.images.names[row] + line, cause, SPLITS[split_id or TRAIN])
 
 
 def _target_notes(targets: Targets, unlabelled: Sequence[Problem]) -> list[str]:
     notes = look_alike_notes(targets.classes)
     if unlabelled:
-        lack = (
-            "whose number is missing or is no number" if targets.task == "regression" else "without a label"
-        )
+        lack = "without a number" if targets.task == "regression" else "without a label"
         names = some([problem.path for problem in unlabelled])
         notes.append(f"Left out {counted(len(unlabelled), 'picture')} {lack}: {names}.")
     if targets.task == "multi-label" and (count := int((~targets.labels.any(axis=1)).sum())):
-        notes.append(
-            f"Kept {counted(count, 'picture')} with none of the labels, as examples of their absence."
-        )
+        notes.append(f"Kept {counted(count, 'picture')} with none of the labels.")
     return notes
 
 
-def _summary(listing: Listing, targets: Targets, split_ids: np.ndarray) -> str:
+def _summary(listing: Listing, targets: Targets, stated: set[int | None]) -> str:
     classes = f"{counted(len(targets.classes), *NOUNS[targets.task])} ({some(list(targets.classes), 3)})"
-    splits = ", ".join(SPLITS[split_id] for split_id in np.unique(split_ids)) or "none"
+    splits = (
+        "none" if stated == {None} else ", ".join(SPLITS[n] for n in sorted({n or TRAIN for n in stated}))
+    )
     return f"Read {listing.name} as {classes}, from {listing.understood}. Splits: {splits}."

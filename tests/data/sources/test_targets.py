@@ -82,6 +82,12 @@ def test_a_row_for_each_tag_is_a_choice(table):
     assert_has_the_tags(read(path, task="multi-label"))
 
 
+def test_a_split_without_any_tags_is_unlabelled(table):
+    rows = [[",".join(tags), "train"] for tags in TAGS[:6]] + [["", "test"]] * 2
+    dataset = read(table(["tags", "split"], rows))
+    assert np.array_equal(dataset.labels, MARKS[:6]) and len(dataset.unlabelled) == 2
+
+
 def test_tags_in_json(table, tmp_path):
     (tmp_path / "all.json").write_text(json.dumps(dict(zip(FILES, TAGS, strict=True))))
     assert_has_the_tags(read(tmp_path))
@@ -163,11 +169,12 @@ def test_the_task_follows_from_the_labels(cells, heading, task):
 @pytest.mark.parametrize(
     ("cells", "choice"),
     [
-        (RANDOM.integers(18, 80, 500), "--task regression.*--task single-label"),
+        (RANDOM.normal(40, 12, 500).astype(int), "--task regression.*--task single-label"),
         (
             ["red, shirt", "red, hat", "blue, shirt", "blue, hat"] * 3,
             "--task multi-label.*--task single-label",
         ),
+        (np.arange(500.0) % 50, "--task regression.*--task single-label"),
         (["1", "5", "1,5"] * 5, "--task regression.*--task multi-label"),
         ([f"name{n}" for n in range(40)], "class of its own.*--label-column.*--task single-label"),
         ([f"{n},500" for n in range(100, 140)], "thousands or decimals"),
@@ -177,7 +184,7 @@ def test_the_task_follows_from_the_labels(cells, heading, task):
 )
 def test_labels_that_could_be_either_stop_and_name_the_choice(cells, choice):
     with pytest.raises(UserError, match=f"(?s){choice}"):
-        task_of([str(cell) for cell in cells])
+        task_of([str(cell) for cell in cells], "label")
 
 
 def test_the_user_overrides_the_evidence(table, tmp_path):

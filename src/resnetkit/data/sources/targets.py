@@ -5,8 +5,9 @@ decides the task from the evidence, unless the user has named it, and that stops
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from resnetkit.data.sources.cells import (
     NO_LABEL,
     SEPARATORS,
     TRUTHS,
+    Label,
     as_list,
     cleaned,
     doubtful_comma,
@@ -36,6 +38,7 @@ FEW_PICTURES = 12  # Among fewer, each class may well occur once.
 MOST = 0.8  # The share of cells that settles what a column holds.
 UNMARKED = 0.02  # The share of one-hot rows without a mark that passes for an oversight.
 MOST_LABELS = 25_000  # Every picture has a cell for each.
+OR_REGRESSION = " (--task regression takes them as amounts)"
 CLASS_WORDS = {"class", "classes", "category", "species", "breed", "id", "code", "type"}
 VAGUE_WORDS = {"label", "labels", "target", "y", "fine", "coarse"}
 
@@ -56,24 +59,21 @@ def read_targets(listing: Listing, task: TaskName | None = None, outputs: Sequen
     labels: Any = listing.labels
     if isinstance(labels, np.ndarray) and labels.ndim == 2:
         targets = _from_matrix(listing, labels, task)
-    elif not listing.are_names and any(
-        not isinstance(one, str) or as_list(one) is not None for one in set(labels)
-    ):
-        targets = _from_lists(listing, task)
-    else:
+    elif listing.are_names or all(isinstance(one, str) and as_list(one) is None for one in set(labels)):
         targets = _from_cells(listing, task, outputs)
+    else:
+        targets = _from_lists(listing, task)
     if not targets.known.any():
         raise UserError(f"{listing.name} holds no labelled pictures.")
-    count, classes = len(targets.labels), len(np.unique(targets.labels))
-    if (
-        not (task or outputs)
-        and targets.task == "single-label"
-        and classes >= MOST * count >= MOST * FEW_PICTURES
-    ):
+    if task:
+        return replace(targets, reason="it was asked for")
+    count = len(targets.labels)
+    classes = len(np.unique(targets.labels)) if targets.task == "single-label" and not outputs else 0
+    if count >= FEW_PICTURES and classes >= MOST * count:
         doubt = f"Nearly every picture of {listing.name} has a class of its own ({classes:,} for {count:,})."
         ways = ["--label-column NAME: another column holds the labels"] * bool(listing.headings)
         raise several_readings(doubt, [*ways, "--task single-label: they are classes all the same"])
-    return replace(targets, reason="it was asked for") if task else targets
+    return targets
 
 
 def _from_cells(listing: Listing, task: TaskName | None, outputs: Sequence[str]) -> Targets:
@@ -89,12 +89,14 @@ def _from_cells(listing: Listing, task: TaskName | None, outputs: Sequence[str])
         separator = _separator(list(present), outputs)
         tags = {cell: None if is_missing(cell) else tags_of(cell, separator) for cell in counts}
         tags |= {cell: frozenset() for cell in counts if cell.lower() in ("none", "-")}
-        return _tags(listing, reason, [tags[cell] for cell in cells])
-    return _classes(
-        listing,
-        reason,
-        [cell * (cell != NO_LABEL) for cell in cells] if listing.are_names else cleaned(cells),
-    )
+        # A split whose cells are all empty has not been labelled yet.
+        rows = list(zip_longest(cells, listing.split_ids))
+        labelled = {split_id for cell, split_id in rows if cell}
+        return _tags(
+            listing, reason, [tags[cell] if split_id in labelled else None for cell, split_id in rows]
+        )
+    names = [cell * (cell != NO_LABEL) for cell in cells] if listing.are_names else cleaned(cells)
+    return _classes(listing, reason, names)
 
 
 def _task_of_cells(listing: Listing, counts: dict[str, int]) -> tuple[TaskName, str]:
@@ -115,10 +117,15 @@ def _task_of_cells(listing: Listing, counts: dict[str, int]) -> tuple[TaskName, 
         raise _either(
             listing, f"{where} could hold tags or names ({examples}).", "multi-label", "single-label"
         )
-    heading = set(words(" ".join(listing.headings)))
-    if not are_numbers or heading & CLASS_WORDS:
+    if not are_numbers or CLASS_WORDS.intersection(words(" ".join(listing.headings))):
         return "single-label", "each picture has one class"
-    pictures = Counter[float]()
+    return _task_of_numbers(listing, counts, values)
+
+
+def _task_of_numbers(
+    listing: Listing, counts: dict[str, int], values: dict[str, float]
+) -> tuple[TaskName, str]:
+    where, pictures = _subject(listing), Counter[float]()
     for cell, value in values.items():
         pictures[value] += counts[cell]
     if len(pictures) > 2 and any(value % 1 for value in pictures):
@@ -127,13 +134,11 @@ def _task_of_cells(listing: Listing, counts: dict[str, int]) -> tuple[TaskName, 
     if is_varied and span > 2 * pictures.total():
         return "regression", f"{where} holds numbers that lie far apart and seldom repeat"
     if len(pictures) <= FEW_VALUES and not is_varied:
-        return (
-            "single-label",
-            f"{where} has only {len(pictures)} values (--task regression takes them as numbers)",
-        )
+        return "single-label", f"{where} has only {len(pictures)} values{OR_REGRESSION}"
     # Class numbers leave no gaps, or else each has its pictures. Measurements thin out towards their ends.
-    if heading <= VAGUE_WORDS and (span == len(pictures) or min(pictures.values()) > 2):
-        return "single-label", f"{where} numbers the classes (--task regression takes them as amounts)"
+    may_be_classes = VAGUE_WORDS.issuperset(words(" ".join(listing.headings))) and "." not in "".join(values)
+    if may_be_classes and (span == len(pictures) or min(pictures.values()) > 2):
+        return "single-label", f"{where} numbers the classes{OR_REGRESSION}"
     doubt = f"{where} has {len(pictures):,} different whole numbers for {pictures.total():,} pictures."
     raise _either(listing, doubt, "regression", "single-label")
 
@@ -150,33 +155,31 @@ def _separator(cells: list[str], outputs: Sequence[str]) -> str | None:
 
 def _from_lists(listing: Listing, task: TaskName | None) -> Targets:
     """Lists hold tags, unless they are the rows of a matrix."""
-    lists: dict[Any, Any] = {label: label for label in set(listing.labels)}
-    for text in [label for label in lists if isinstance(label, str)]:
-        lists[text] = (
-            None if not text or is_missing(text) else (text,) if (own := as_list(text)) is None else own
-        )
+    lists = {label: _items(label) for label in set(listing.labels)}
     rows = [lists[label] for label in listing.labels]
     present = [row for row in lists.values() if row is not None]
     items, width = {item for row in present for item in row}, max(map(len, present), default=0)
     is_grid = width > 1 and all(isinstance(row, tuple) and len(row) == width for row in present)
-    has_numbers = numbers(items) or all(truth(item) is not None for item in items)
-    if (len(listing.headings) > 1 and is_grid) or (
-        is_grid and has_numbers and not items <= set(listing.classes)
-    ):
-        matrix = _parsed(listing, [row or ("",) * width for row in rows])
+    are_values = (numbers(items) or None not in map(truth, items)) and not items <= set(listing.classes)
+    if is_grid and (are_values or len(listing.headings) > 1):
         may_be_tags = len(listing.headings) < 2 and all(map(str.isdecimal, items)) and not items <= {"0", "1"}
         if may_be_tags and task is None and all(len(set(row)) == width for row in present):
-            raise _either(
-                listing,
-                f"{_subject(listing)} has lists of {width} whole numbers.",
-                "multi-label",
-                "regression",
-            )
+            doubt = f"{_subject(listing)} has lists of {width} whole numbers."
+            raise _either(listing, doubt, "multi-label", "regression")
         if not (may_be_tags and task == "multi-label"):
-            return _from_matrix(listing, matrix, task)
+            return _from_matrix(listing, _parsed(listing, [tuple(row or [""] * width) for row in rows]), task)
     if task == "regression":
         raise UserError(f"Regression needs as many numbers for each picture, and {listing.name} has tags.")
     return _from_tags(listing, [None if row is None else frozenset(row) - {""} for row in rows], task)
+
+
+def _items(label: Label) -> Collection[str] | None:
+    """None if it is missing. Among lists, a cell that holds none is a list of one."""
+    if not isinstance(label, str):
+        return label
+    if (items := as_list(label)) is not None:
+        return items
+    return (label,) if label and not is_missing(label) else None
 
 
 def _from_matrix(listing: Listing, matrix: np.ndarray, task: TaskName | None) -> Targets:
@@ -212,7 +215,7 @@ def _classes(listing: Listing, reason: str, cells: Sequence[str]) -> Targets:
         cells = ["" if cell == "-1" else cell for cell in cells]
     classes, place = _names(listing, set(cells) - {""})
     labels = np.array([place[cell] for cell in cells if cell], np.int64)
-    return Targets("single-label", reason, classes, labels, np.array(list(map(bool, cells)), bool))
+    return Targets("single-label", reason, classes, labels, np.fromiter(map(bool, cells), bool))
 
 
 def _tags(listing: Listing, reason: str, tags: list[frozenset[str] | None]) -> Targets:

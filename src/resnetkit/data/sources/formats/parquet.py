@@ -24,7 +24,7 @@ from resnetkit.data.sources.tables.columns import GROUP_HEADINGS, SPLIT_HEADINGS
 from resnetkit.data.sources.tables.finder import Finder
 from resnetkit.data.sources.tables.labelled import Labelled
 from resnetkit.data.sources.tables.sheets import cell_text
-from resnetkit.data.sources.tables.table import LABEL_HEADINGS, Table, find_column
+from resnetkit.data.sources.tables.table import LABEL_HEADINGS, Table, bare, find_column
 from resnetkit.support.errors import UserError
 from resnetkit.support.text import some
 
@@ -112,42 +112,23 @@ def from_parquet(
     named = splits_of_shards(name, paths, root)
     others = [path.name for path in paths if path not in named]
     shards, columns, class_names = zip(*(_open(path, options) for path in named), strict=True)
-    images, first = ParquetImages(shards), shards[0].path
+    images, headings = ParquetImages(shards), list(columns[0])
     if not len(images):
         raise UserError(f"{name} holds no labelled pictures.")
-    headings = list(columns[0])
-    cells: list[Sequence[str]] = [
-        [
-            cell
-            for shard, own in zip(shards, columns, strict=True)
-            for cell in own.get(heading, [NO_LABEL] * shard.starts[-1])
-        ]
-        for heading in headings
-    ]
+    cells: list[Any] = [[] for _ in headings]
+    for shard, own in zip(shards, columns, strict=True):
+        for heading, column in zip(headings, cells, strict=True):
+            column += own.get(heading, [NO_LABEL] * shard.starts[-1])
+    first, lines = shards[0], list(range(1, len(images) + 1))
     table = Table(
-        first,
-        "",
-        headings,
-        list(range(1, len(images) + 1)),
-        cells,
-        headings.index(shards[0].column),
-        Finder(first.parent),
+        first.path, "", headings, lines, cells, headings.index(first.column), Finder(first.path.parent)
     )
-    usual = next(
-        (
-            heading
-            for heading in (*LABEL_COLUMNS, *class_names[0])
-            if find_column(headings, heading) is not None
-        ),
-        None,
-    )
-    labelled = Labelled([table], replace(options, label_column=options.label_column or usual))
-    labels, split_ids = (
-        labelled.labels(),
-        [named[shards[shard].path] for shard in images.places[:, 0].tolist()],
-    )
+    usual = [one for one in (*LABEL_COLUMNS, *class_names[0]) if find_column(headings, one) is not None]
+    labelled = Labelled([table], replace(options, label_column=options.label_column or usual[:1]))
+    labels = labelled.labels()
+    split_ids = [named[shards[shard].path] for shard in images.places[:, 0].tolist()]
     classes = class_names[0].get(labels.headings[0], ()) if len(labels.headings) == 1 else ()
-    kind = shards[0].metadata.schema.to_arrow_schema().field(labels.headings[0]).type
+    kind = first.metadata.schema.to_arrow_schema().field(labels.headings[0]).type
     return Listing(
         name,
         images,
@@ -213,15 +194,18 @@ def _open(path: Path, options: DataOptions) -> tuple[Shard, dict[str, list[str]]
         ]
         table = file.read(wanted, use_threads=False)
     classes = _class_names(schema)
+    optional = [name for name in schema.names if bare(name) in SPLIT_HEADINGS + GROUP_HEADINGS]
     columns = {
-        name: _cells(table[name], classes.get(name, ())) if name in wanted else [""] * metadata.num_rows
+        name: _cells(table[name], classes.get(name, ()), "" if name in optional else NO_LABEL)
+        if name in wanted
+        else [""] * metadata.num_rows
         for name in schema.names
     }
     rows = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     return Shard(path, path.name, metadata, schema.names[image], np.cumsum([0, *rows])), columns, classes
 
 
-def _cells(column: pa.ChunkedArray, classes: Sequence[str]) -> list[str]:
+def _cells(column: pa.ChunkedArray, classes: Sequence[str], null: str) -> list[str]:
     """As a table's text, with the names of `classes` in place of their numbers, unless those are flags."""
     values = column.to_pylist()
     lists = [value for value in values if isinstance(value, list)]
@@ -235,7 +219,7 @@ def _cells(column: pa.ChunkedArray, classes: Sequence[str]) -> list[str]:
         values = [value and list(compress(classes, value)) for value in values]
     elif classes:
         values = [[names.get(n, n) for n in v] if isinstance(v, list) else names.get(v, v) for v in values]
-    return [NO_LABEL if value is None and lists else cell_text(value) for value in values]
+    return [null if value is None else cell_text(value) for value in values]
 
 
 def _holds_images(kind: pa.DataType) -> bool:
@@ -252,7 +236,7 @@ def _class_names(schema: pa.Schema) -> dict[str, Sequence[str]]:
             c: about[0] if isinstance(about, list) else about.get("feature", about)
             for c, about in features.items()
         }
-        return {c: list(map(str, about["names"])) for c, about in items.items() if "names" in about}
+        return {c: list(map(cell_text, about["names"])) for c, about in items.items() if "names" in about}
     return {}
 
 
