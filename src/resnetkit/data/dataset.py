@@ -302,9 +302,7 @@ class Dataset:
         if self.task != "single-label":
             constant = list(compress(self.classes, (self.train.labels == self.train.labels[0]).all(axis=0)))
             if len(constant) == len(self.classes) or (constant and self.task == "regression"):
-                raise UserError(
-                    f"All training pictures have the same {some(constant) or 'labels'}."
-                )
+                raise UserError(f"All training pictures have the same {some(constant) or 'labels'}.")
         dataset = self if len(present) == len(self.classes) else self.with_classes(present, progress)
         if not keep_all:
             rows = _contradictions(dataset.train)

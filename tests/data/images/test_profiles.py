@@ -1,6 +1,5 @@
 """Colour profiles, held against the arithmetic of the colour spaces."""
 
-import re
 import struct
 from pathlib import Path
 
@@ -8,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from resnetkit.api.export import ONNX_USAGE
-from resnetkit.data import decode, open_dataset
+from resnetkit.data import Preprocessing, decode, open_dataset
+from resnetkit.inference.export.usage import onnx_usage
 from tests.data.making import encoded, photo, pixels_of
 
 # From linear RGB to XYZ under D50.
@@ -76,7 +75,7 @@ def test_training_sees_the_converted_colours_and_knows_the_picture_as_before(tmp
 
 def test_the_manuals_onnx_example_decodes_alike(tmp_path, monkeypatch):
     manual = (Path(__file__).parents[3] / "docs/deployment.md").read_text(encoding="utf-8")
-    lines = re.sub(r"(?m)^    ", "", ONNX_USAGE)
+    lines = onnx_usage(Preprocessing((8, 8)), ["probabilities", "unsure"], Path("a")).split("session =")[0]
     assert lines in manual
     monkeypatch.chdir(tmp_path)
     exif, clear = Image.Exif(), stored_in(P3).convert("RGBA")
