@@ -50,7 +50,14 @@ def test_several_labels_train_resume_and_score_as_scikit_learn_does():
     assert same_model(rk.resume("run", progress=Listener()), run)
 
 
-@pytest.mark.parametrize("options", [SMALL, {"recipe": "paper", "model": "resnet8", "epochs": 8, "lr": 0.02}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"recipe": "accurate", "epochs": 5},
+        {"recipe": "paper", "model": "resnet8", "epochs": 8, "lr": 0.02},
+    ],
+)
 def test_numbers_are_answered_in_the_users_units_from_whole_pictures(options):
     pictures, prices = save(lambda amounts: 200_000 + 50_000 * amounts[:, 0])
     run = rk.train("data.npz", progress=Listener(), **SMALL | {"widths": (8, 8, 8)} | options)

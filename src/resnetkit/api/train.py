@@ -123,29 +123,25 @@ def _run(
     started: float,
 ) -> Run:
     """Open, resolve, fit, finish. A stored config has every setting, so it resolves to itself."""
-    with importing(notes):
-        from resnetkit.api.results import finish
-        from resnetkit.gpu.startup import warming_up
-        from resnetkit.runs.checks import check_overrides
-        from resnetkit.runs.fit import fit
-        from resnetkit.runs.folds import cross_validate
-        from resnetkit.runs.opening import open_data
-        from resnetkit.runs.resolve import resolve
-        from resnetkit.training.devices import choose_device
-
-    module, wanted = inputs.module, overrides.text("device") or "auto"
-    source = overrides.text("data") or inputs.data
     with _advising(folder, inputs.needs_python), processes.in_contact():
-        processes.share(lambda: check_overrides(overrides, module, folder.path))
-        with warming_up(lambda: choose_device(wanted, notes, processes.local_rank)) as chosen:
-            if wanted != "auto":
-                chosen.result()  # A wrong device is refused before the data is read.
-            dataset, recipe = open_data(source, overrides, module, folder.path, notes)
-        device, resuming = chosen.result(), folder.has_begun()
+        with importing(notes):
+            from resnetkit.api.results import finish
+            from resnetkit.runs.fit import fit
+            from resnetkit.runs.folds import cross_validate
+            from resnetkit.runs.opening import open_run
+            from resnetkit.runs.resolve import resolve
+
+        module, resuming = inputs.module, folder.has_begun()
+        dataset, recipe, device = open_run(
+            overrides, inputs.data_object, module, folder.path, processes, notes
+        )
+
         config, dataset = resolve(overrides, recipe, dataset, module, device, processes, notes, resuming)
+
         fit_here = partial(fit, device=device, processes=processes, notes=notes, loss=inputs.loss)
         folds = cross_validate(fit_here, config, dataset, folder, processes, notes)
         fitted = fit_here(config, dataset, folder, callbacks=inputs.callbacks)
+
         return processes.share(lambda: finish(fitted, dataset, config, folder, notes, started, folds))
 
 

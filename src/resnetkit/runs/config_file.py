@@ -74,7 +74,7 @@ def write_config(path: Path, tables: Mapping[str, Any]) -> None:
 
 def from_format_1(tables: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """The tables for today's recipes, and the names of the settings that were dropped."""
-    dropped = [key for key in tables if key in GONE]  # a run that was stopped at once has no tables yet
+    dropped = [key for key in tables if key in GONE]  # A run that was stopped at once has no tables yet.
     result = {key: value for key, value in tables.items() if key not in GONE}
     recipe, model = tables.get("recipe"), tables["model"] if isinstance(tables.get("model"), dict) else {}
     if not isinstance(recipe, dict):
@@ -88,6 +88,6 @@ def from_format_1(tables: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         if isinstance(table := tables.get(name), dict):
             dropped += [key for key in table if key not in kept]
             result[name] = {key: value for key, value in table.items() if key in kept}
-    if model.get("head_width") == 0:  # which asked for a standard network
+    if model.get("head_width") == 0:  # That asked for a standard network.
         result["model"]["head_covariance"] = 0
     return result, dropped

@@ -17,7 +17,6 @@ from resnetkit.runs.logs import MetricsFile, TensorBoard
 from resnetkit.runs.notes import Notes
 from resnetkit.runs.overrides import flatten
 from resnetkit.runs.scoring import with_fingerprints
-from resnetkit.support.errors import UserError
 from resnetkit.support.threads import keep_torch_to_quota
 from resnetkit.tasks import class_weights, task_for
 from resnetkit.training.callbacks import Callback
@@ -51,8 +50,6 @@ def fit(
     loss: Loss | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Fitted:
-    if not all(isinstance(callback, Callback) for callback in callbacks):
-        raise UserError("Each of the callbacks must be an instance of a subclass of resnetkit.Callback.")
     recipe, task = config.recipe, task_for(dataset.task, dataset.train.labels)
     weights = class_weights(config.class_weights, dataset.classes)
     static = config.model.module is None and loss is None

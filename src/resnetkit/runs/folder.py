@@ -30,7 +30,7 @@ class RunFolder:
         self.report = path / "report.html"
         self.suspects = path / "suspects.csv"
         self.out_of_fold = path / "out-of-fold.csv"
-        self.result = path / "result.json"  # written last, so it marks a finished run
+        self.result = path / "result.json"  # It is written last, so it marks a finished run.
         self._lock = path / ".resnetkit.lock"
 
     @property
@@ -141,7 +141,7 @@ def new_run(out: Path | None, data: str | None, request: Mapping[str, Any]) -> I
                 raise
     finally:
         for path in sorted(made, reverse=True):
-            with suppress(OSError):  # it is not empty
+            with suppress(OSError):  # It is not empty.
                 path.rmdir()
 
 

@@ -23,7 +23,7 @@ def describe_machine(runtime: Runtime) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Identity:
-    data: str  # a digest
+    data: str  # The data set's digest.
     settings: dict[str, Any]
     machine: dict[str, str]
 

@@ -28,6 +28,8 @@ class Inputs:
             )
         if any(one.requires_grad for one in getattr(self.loss, "parameters", tuple)()):
             raise UserError("The parameters of a loss would not be trained. Put them into your model.")
+        if not isinstance(self.callbacks, Sequence) or not all(map(_is_callback, self.callbacks)):
+            raise UserError("callbacks must be a list of instances of subclasses of resnetkit.Callback.")
 
     @property
     def module(self) -> Any:
@@ -67,6 +69,11 @@ class Inputs:
                 "In Python, give resnetkit.resume or resnetkit.train the argument loss=your_loss."
             )
         return overrides.located()
+
+
+def _is_callback(value: Any) -> bool:
+    """Without importing the class, which would load PyTorch."""
+    return hasattr(value, "on_record") and not isinstance(value, type)
 
 
 def _is_text(value: Any) -> bool:

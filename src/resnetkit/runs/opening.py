@@ -1,22 +1,26 @@
-"""Open: read the data, and choose the recipe that suits it."""
+"""Open: read the data, and choose the recipe and the device."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from resnetkit.data import DataOptions, Dataset, open_dataset
 from resnetkit.data.images.preprocessing import is_small
+from resnetkit.gpu.startup import warming_up
 from resnetkit.recipes import recipe_named
 from resnetkit.recipes.base import Size
 from resnetkit.recipes.model_choice import has_weights
-from resnetkit.runs.checks import check_for_recipe
+from resnetkit.runs.checks import check_for_recipe, check_overrides
 from resnetkit.runs.label_tables import corrected
 from resnetkit.runs.notes import Notes
 from resnetkit.runs.overrides import Overrides
 from resnetkit.support.text import sides
 from resnetkit.support.validation import validated
+from resnetkit.training import devices
+from resnetkit.training.processes import ProcessGroup
 
 NORMS = nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm
 
@@ -28,10 +32,31 @@ class Sized:
     size: Size | None = None
 
 
-def open_data(
+def open_run(
+    overrides: Overrides,
+    data: Any,
+    module: nn.Module | None,
+    folder: Path,
+    processes: ProcessGroup,
+    notes: Notes,
+) -> tuple[Dataset, str, torch.device]:
+    """The data, the recipe's name, and the device, which starts up while the data is read.
+
+    `data` is None unless it came from Python.
+    """
+    processes.share(lambda: check_overrides(overrides, module, folder))
+    wanted = overrides.text("device") or "auto"
+    with warming_up(lambda: devices.choose_device(wanted, notes, processes.local_rank)) as chosen:
+        if wanted != "auto":
+            chosen.result()  # A wrong device is refused before the data is read.
+        dataset, recipe = _open_data(overrides.text("data") or data, overrides, module, folder, notes)
+    return dataset, recipe, chosen.result()
+
+
+def _open_data(
     source: Any, overrides: Overrides, module: nn.Module | None, folder: Path, notes: Notes
 ) -> tuple[Dataset, str]:
-    """The data, and the recipe's name. That is said and checked before the pictures are decoded."""
+    """The task and the recipe are said, and checked, before the pictures are decoded."""
 
     def announce(size: tuple[int, int], task: str, reason: str) -> None:
         name, why = choose_recipe(size, overrides, module)

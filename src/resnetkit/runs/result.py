@@ -12,7 +12,7 @@ from resnetkit.support.files import write_text
 from resnetkit.support.plain import to_json
 from resnetkit.support.progress import Progress, importing
 
-FORMAT = 2  # of result.json
+FORMAT = 2
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from resnetkit.support.progress import SILENT, Progress
 
 Precision = Literal["float32", "int16", "bfloat16", "float16"]
 CPU = torch.device("cpu")
-LEAST_FREE_BYTES = 10**9  # cuDNN, cuBLAS and the smallest job's maps take about as much
+LEAST_FREE_BYTES = 10**9  # The libraries and the smallest job's maps take about as much.
 
 
 def choose_device(name: str = "auto", progress: Progress = SILENT, local_rank: int = 0) -> torch.device:

@@ -23,7 +23,8 @@ ROLL_CALL = timedelta(seconds=5)
 class Distributed(ProcessGroup):
     def __init__(self) -> None:
         super().__init__(dist.get_rank(), dist.get_world_size(), int(os.environ.get("LOCAL_RANK", "0")))
-        self._group: Any = dist.new_group(timeout=PATIENCE)  # parts of PyTorch keep the default one for ever
+        # Parts of PyTorch keep the default group for ever, so we could not end its threads.
+        self._group: Any = dist.new_group(timeout=PATIENCE)
         self._wrappers: WeakSet[nn.Module] = WeakSet()
 
     def total(self, numbers: Sequence[float]) -> list[float]:
@@ -66,7 +67,7 @@ class Distributed(ProcessGroup):
 
         A process that is exiting aborts, and a wrapper that frees the group holds the GIL, and so hangs.
         """
-        for spread in list(self._wrappers):  # a traceback or a cycle may still hold one
+        for spread in list(self._wrappers):  # A traceback or a cycle may still hold one.
             vars(spread).clear()
         dist.destroy_process_group(self._group)
         del self._group

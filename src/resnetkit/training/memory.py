@@ -18,7 +18,7 @@ def free_memory() -> int:
     """The bytes that this process could still take."""
     room = [psutil.virtual_memory().available]
     for limit in CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # no container, or no limit
+        with suppress(OSError, ValueError):  # There is no container, or no limit.
             room.append(int(Path(limit).read_text()) - psutil.Process().memory_info().rss)
     return max(min(room), 0)
 

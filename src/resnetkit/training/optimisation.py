@@ -26,16 +26,16 @@ class Optimisation:
     """How weights are fitted. Rates are for the mean loss of a batch; a share is of all steps."""
 
     epochs: Positive
-    batch_size: Annotated[int, Field(ge=2)]  # over all processes
+    batch_size: Annotated[int, Field(ge=2)]  # It is shared among the processes.
 
     optimiser: Literal["sgd", "adamw", "muon"] = "sgd"
     lr: Positive
-    momentum: Momentum = 0.9  # for AdamW, its first beta
+    momentum: Momentum = 0.9  # This is AdamW's first beta too.
     nesterov: bool = False
     weight_decay: NotNegative = 0.0
-    decay_vectors: bool = True  # whether biases and batch-norm scales decay too
-    norm_bias_lr_scale: NotNegative = 1.0  # multiplies the rate of batch-norm biases
-    norm_weight_lr_scale: NotNegative = 1.0  # and of their scales
+    decay_vectors: bool = True  # Whether biases and batch-norm scales decay too.
+    norm_bias_lr_scale: NotNegative = 1.0  # It multiplies the rate of batch norm's biases.
+    norm_weight_lr_scale: NotNegative = 1.0  # It multiplies the rate of batch norm's scales.
 
     # Muon takes only the filters, at `lr` and `momentum`. Another optimiser takes the rest.
     muon_iterations: Annotated[int, Field(ge=1)] = 3
@@ -44,17 +44,17 @@ class Optimisation:
     rest_momentum: Momentum = 0.85
 
     schedule: Literal["constant", "steps", "linear", "cosine"] = "constant"
-    drops: tuple[Share, ...] = (0.5, 0.75)  # where "steps" divides the rate by 10
-    final_lr_scale: Share = 0.0  # where "linear" and "cosine" end
+    drops: tuple[Share, ...] = (0.5, 0.75)  # Here "steps" divides the rate by 10.
+    final_lr_scale: Share = 0.0  # Here "linear" and "cosine" end.
     warmup: Share = 0.0
-    warmup_lr_scale: Share = 0.1  # where the warm-up starts
+    warmup_lr_scale: Share = 0.1  # Here the warm-up starts.
     warmup_shape: Literal["ramp", "flat"] = "ramp"
 
     label_smoothing: Share = 0.0
-    image_scales: Scales = (1.0,)  # of the images' sides, each for an equal share
-    refit_images: Count = 0  # to fit batch-norm statistics to the final weights
-    log_every: Count = 0  # steps between records within an epoch; each epoch's end is recorded anyway
-    print_loss: bool = False  # whether those records are printed too
+    image_scales: Scales = (1.0,)  # Each multiplies the images' sides for an equal share.
+    refit_images: Count = 0  # So many fit batch norm's statistics to the final weights.
+    log_every: Count = 0  # Steps between records within an epoch. Its end is recorded anyway.
+    print_loss: bool = False  # Whether those records are printed too.
 
     def with_optimiser(self, name: Any) -> Self:
         """These settings for another optimiser, at its usual rate and momentum."""

@@ -18,7 +18,7 @@ from resnetkit.gpu.graphs import side_by_side
 from resnetkit.training.devices import has_bfloat16
 from resnetkit.training.optimisation import Optimisation
 
-Rate = float | Tensor  # on the device, where a step is replayed
+Rate = float | Tensor  # It is on the device where a step is replayed.
 CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
 NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # Jordan et al. 2024: the steepest quintic that stays near 1
 JOINED_ITERATIONS = 3  # Each magnifies the Gram matrix's rounding twelvefold, which float32 bears for three.

@@ -65,7 +65,7 @@ class Stepper:
         inputs, targets = shrink(send(inputs, self.device), image_scale), send(targets, self.device)
         if self.replayed is None:
             score = self._learn(inputs, targets, lr_scale)
-        else:  # a plain number would be recorded for good
+        else:  # A plain number would be recorded for good.
             score = self.replayed(self._learn, inputs, targets, torch.full((), lr_scale, device=self.device))
         self._scores.append((score, len(targets)))
 
