@@ -60,10 +60,10 @@ def test_several_labels_train_resume_and_score_as_scikit_learn_does():
 )
 def test_numbers_are_answered_in_the_users_units_from_whole_pictures(options):
     pictures, prices = save(lambda amounts: 200_000 + 50_000 * amounts[:, 0])
-    run = rk.train("data.npz", progress=Listener(), **SMALL | {"widths": (8, 8, 8)} | options)
+    run = rk.train("data.npz", progress=Listener(), **SMALL | {"widths": (8, 8, 8), "holdout": 0.3} | options)
     answers = np.array([[*one.values.values()] for one in rk.load(run).predict(pictures)])[:, 0]
     assert run.mean_absolute_error == pytest.approx(abs(answers - prices).mean(), rel=1e-3)
-    assert run.mean_absolute_error < 0.4 * run.baseline_error and run.coverage > 0.7
+    assert run.mean_absolute_error < 0.4 * run.baseline_error and run.coverage > 0.75
     augmentation = tomllib.loads((run.run / "config.toml").read_text())["augmentation"]
     assert (augmentation["translate"], augmentation["min_area"]) == (0, 1)
 
