@@ -54,7 +54,7 @@ def test_several_labels_train_resume_and_score_as_scikit_learn_does():
     "options",
     [
         {},
-        {"recipe": "accurate", "epochs": 5},
+        {"recipe": "accurate", "epochs": 12},
         {"recipe": "paper", "model": "resnet8", "epochs": 8, "lr": 0.02},
     ],
 )
