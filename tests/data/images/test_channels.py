@@ -55,7 +55,7 @@ def test_every_band_arrives_at_its_full_depth(form, bands, dtype):
     np.testing.assert_array_equal(dataset.preprocessing.load(source[1]), pixels_of(dataset, "train")[1])
     assert np.array_equal(dataset.train.fingerprints, open_dataset((images, LABELS)).train.fingerprints)
     shown = np.asarray(dataset.train.image(0), float)[..., :2]
-    assert np.abs(shown - pixels_of(dataset, "train")[0, ..., :2]).max() <= 0.5
+    assert np.abs(shown - pixels_of(dataset, "train")[0, ..., :2]).max() <= (25 if bands > 3 else 0.5)
 
 
 def test_a_fourth_band_is_alpha_only_if_it_looks_so():
@@ -77,6 +77,7 @@ def test_a_faint_band_beside_bright_ones_keeps_its_sign_and_is_normalised():
     dataset = open_dataset((images, LABELS))
     mean, std = dataset.train.statistics()
     normalised = replace(dataset.preprocessing, mean=mean, std=std).normalise(pixels_of(dataset, "train"))
+    assert np.ptp(np.asarray(dataset.train.image(0))) == 255
     faint = images[..., 4]
     np.testing.assert_allclose(normalised[:, 4], (faint - faint.mean()) / faint.std(), atol=0.02)
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from PIL import Image
 
-from resnetkit.data.images.ranges import OVERSHOOT, STEPS, Range, fixed_range, range_for
+from resnetkit.data.images.ranges import OVERSHOOT, STEPS, Range, extent, fixed_range, range_for
 from resnetkit.support.errors import UserError
 
 DEEP_MODES = {"I;16", "I;16L", "I;16B", "I;16N", "I", "F"}
@@ -94,9 +94,16 @@ class Bands:
             pixels[rows] = levels if deep else levels.round()
         return pixels
 
-    def shown(self, stored: Range | None) -> Image.Image:
-        """To look at: one band is grey, and of more the first three are red, green and blue."""
-        pixels = replace(self, values=self.values[..., :3]).levels(stored)
+    def shown(self, stored: Range | None, stretch: bool = False) -> Image.Image:
+        """To look at: one band is grey, and of more the first three are red, green and blue.
+
+        A `stored` range that other bands have widened leaves those pale, so `stretch` gives them their own.
+        """
+        first = replace(self, values=self.values[..., :3])
+        if stretch and stored and self.values.shape[2] > 3 and not np.isnan(first.sample).all():
+            low, high = extent(first.sample)
+            stored = (low, high) if low < high else stored
+        pixels = first.levels(stored)
         if pixels.shape[2] == 2:
             pixels = np.dstack([pixels, np.zeros_like(pixels[..., 0])])
         return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)

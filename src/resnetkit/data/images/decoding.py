@@ -114,9 +114,9 @@ def decode_levels(source: Any, wanted: PixelFormat) -> np.ndarray:
                 levels = np.dstack([np.asarray(plane.transpose(turn)) for plane in planes])
     match levels.shape[2], wanted.channels:
         case 1, 3:
-            return levels.repeat(3, axis=2)
+            return np.broadcast_to(levels, (*levels.shape[:2], 3))
         case 3, 1:
-            return (levels @ LUMA)[..., None].clip(0, 255).astype(levels.dtype)
+            return (levels @ LUMA)[..., None].clip(0, 255).astype(levels.dtype, copy=False)
         case found, channels if found != channels:
             raise Unreadable(f"it has {counted(found, 'band')}, and {channels} are expected", source)
     return levels
@@ -141,7 +141,7 @@ def _shown(
             raise Unreadable(f"it has {count} bands, and a grey or colour picture is expected", source)
         if any_bands and bands.alpha_is_a_band:
             bands = bands.with_count(count + 1)
-        image = bands.shown(value_range)
+        image = bands.shown(value_range, stretch=any_bands)
         size, profile = image.size, opened.profile
     else:
         image, size = _loaded(opened, source, at_least)

@@ -139,7 +139,7 @@ class Preprocessing:
         if isinstance(picture, Image.Image):
             return np.atleast_3d(self._resized(picture.convert("L") if self.channels == 1 else picture))
         if self.keeps(picture.shape):
-            return picture
+            return np.ascontiguousarray(picture)
         return np.dstack([self._resized(Image.fromarray(band)) for band in np.moveaxis(picture, 2, 0)]).clip(
             0, 255
         )
