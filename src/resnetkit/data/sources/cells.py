@@ -17,6 +17,7 @@ NUMBER = re.compile(r"([-+]?\d+)(?:[.,]0*|([.,]\d+(?:[eE][-+]?\d+)?))?")
 # An amount as spreadsheets show it: a sign before or after it, a currency or percent, and grouped digits.
 AMOUNT = re.compile(r"([-+(]?)[$€£¥₹]?(-?)([.,]?\d[\d.,]*(?:[eE][-+]?\d+)?)[$€£¥₹%]?([-)]?)")
 THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+SWAP_MARKS = str.maketrans(",.", ".,")
 MISSING = {"na", "n/a", "nan", "<na>", "null", "none", "?", "-", "."}  # Among names, `NA` may be a place.
 NO_LABEL = "#N/A"  # This is missing in any column, even one in which an empty cell means no tags.
 SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")
@@ -27,11 +28,13 @@ SEPARATORS = "|;, "  # The earlier ones are less likely to be part of a name.
 def numbers(cells: Iterable[str]) -> dict[str, float]:
     """The values of those cells of a column that hold a number. Together they show what a comma means."""
     parts = {cell: found.groups() for cell in cells if (found := AMOUNT.fullmatch(_plain_digits(cell)))}
-    comma_groups = all(THOUSANDS.fullmatch(digits) for _, _, digits, _ in parts.values() if "," in digits)
+    texts = [digits for _, _, digits, _ in parts.values()]
+    has_decimal_comma = any(map(_has_decimal_comma, texts))
     values = {}
     for cell, (before, sign, digits, after) in parts.items():
-        if "," in digits:
-            digits = digits.replace(",", "") if comma_groups else digits.replace(".", "").replace(",", ".")
+        if has_decimal_comma and THOUSANDS.fullmatch(digits.translate(SWAP_MARKS)):
+            digits = digits.replace(".", "")
+        digits = digits.replace(",", "" if THOUSANDS.fullmatch(digits) and not has_decimal_comma else ".")
         with suppress(ValueError):
             if math.isfinite(value := float(digits)) and (before == "(") == (after == ")"):
                 values[cell] = -value if before == "-" or sign or after else value
@@ -45,6 +48,13 @@ def doubtful_comma(cells: Iterable[str]) -> str | None:
     settled = any("." in text or text.count(",") > 1 for text in digits.values())
     looks_grouped = all(THOUSANDS.fullmatch(digits[cell]) for cell in with_commas)
     return min(with_commas, default=None) if looks_grouped and not settled else None
+
+
+def _has_decimal_comma(digits: str) -> bool:
+    """Whether these can only be written as in `0,25` or `1.250.000`."""
+    if digits.count(".") > 1:
+        return THOUSANDS.fullmatch(digits.translate(SWAP_MARKS)) is not None
+    return digits.count(",") == 1 and not THOUSANDS.fullmatch(digits)
 
 
 def _plain_digits(cell: str) -> str:
