@@ -101,6 +101,9 @@ EFFECTS = {
     ],
     "resume stopped": [("--data blobs.npz", lambda done: done.status, 1, 0)],
     "check photos": [("--page page.html", lambda done: (done / "page.html").exists(), False, True)],
+    "check photos --json": [
+        ("--task multi-label", lambda done: done.json["task"], "single-label", "multi-label")
+    ],
     "evaluate model photos": [("--wrong 0", lambda done: "2.png" in done.text, True, False)],
     "evaluate model photos --json --threshold 0 --familiarity 0": [
         ("--threshold 1", lambda done: done.json["unsure"], 0, 1),
