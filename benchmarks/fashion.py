@@ -20,7 +20,7 @@ from timing import compile_kernels, heading, row, timed
 
 import resnetkit as rk
 from resnetkit.data import Augmentation, Batches, Order, Preprocessing, open_dataset
-from resnetkit.kernels.memory import keep_freed_memory
+from resnetkit.support.allocator import keep_freed_memory
 
 
 def one_cycle_sgd(folder, seconds):

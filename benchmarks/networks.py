@@ -18,7 +18,7 @@ from torch import nn
 from torchvision import models
 
 import resnetkit as rk
-from resnetkit.kernels.memory import keep_freed_memory
+from resnetkit.support.allocator import keep_freed_memory
 
 
 class UNet(nn.Module):

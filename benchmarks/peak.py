@@ -17,8 +17,8 @@ from torch import nn
 from resnetkit.kernels import functions, operators
 from resnetkit.kernels.launch import address, kernel
 from resnetkit.kernels.matmul import Left, Panel, Span, matmul
-from resnetkit.kernels.memory import keep_freed_memory
 from resnetkit.kernels.processor import PANEL, ROWS
+from resnetkit.support.allocator import keep_freed_memory
 
 DEPTH, REPEATS, STRIDE = 128, 50_000, 2**15
 # batch, inputs, outputs, side, kernel, stride

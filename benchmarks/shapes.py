@@ -18,7 +18,7 @@ from step import stepper, stock
 from timing import heading, row, taking_turns
 
 import resnetkit as rk
-from resnetkit.kernels.memory import keep_freed_memory
+from resnetkit.support.allocator import keep_freed_memory
 
 # Each with the most pixels in a batch.
 NETWORKS = {

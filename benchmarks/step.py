@@ -15,7 +15,7 @@ from timing import heading, row, taking_turns
 from torch import nn
 
 import resnetkit as rk
-from resnetkit.kernels.memory import keep_freed_memory
+from resnetkit.support.allocator import keep_freed_memory
 from resnetkit.training.devices import has_bfloat16
 
 # name: (model, options, side, batch)

@@ -12,6 +12,8 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from resnetkit.acceleration import rewriting
+from resnetkit.acceleration.operations import Kind
 from resnetkit.kernels import functions, operators
 from resnetkit.kernels.activations import RELU
 from resnetkit.kernels.convolution import convolution_kernel
@@ -64,6 +66,7 @@ class Decisions(TorchFunctionMode):
         maps, spies = [], {"pool": pool, "new_map": new_map, "convolve": convolve}
         with (
             mock.patch.object(operators, "activate", activate),
+            mock.patch.dict(rewriting._OPERATORS, {Kind.ACTIVATION: activate}),
             mock.patch.multiple(functions, **spies),
             mock.patch.object(FinishedConvolution, "apply", finished),
         ):

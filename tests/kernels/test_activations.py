@@ -79,6 +79,18 @@ def test_among_other_layers(activation, width, size, stride, training, threads):
             assert error(fast(pictures), model(pictures)) < TOLERANCE
 
 
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("width", [3, 16, 21])
+def test_linear_layers_on_a_map(width, bias):
+    first, second, third = (nn.Linear(*pair, bias) for pair in [(width, 40), (40, 9), (9, width)])
+    model = nn.Sequential(first, nn.GELU(), second, nn.SiLU(), nn.Tanh(), third)
+    x = torch.randn(2, width, 5, 6).permute(0, 2, 3, 1)
+    assert_matches_float64(model, x.requires_grad_())
+    with torch.no_grad():
+        assert_matches_float64(model, x)
+        assert rewritten(model, x)(x).is_contiguous()
+
+
 def test_captured_in_place():
     layers = nn.ReLU6(True), nn.LeakyReLU(0.2, True), nn.Hardswish(True), nn.SiLU(True), nn.GELU()
     model = nn.Sequential(*(each for layer in layers for each in (nn.Conv2d(8, 8, 1), layer)))

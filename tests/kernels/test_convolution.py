@@ -139,8 +139,8 @@ def test_depthwise(shape, kernel, stride, padding, flags, threads):
     shape=st.tuples(st.integers(1, 3), channels, sides, sides),
     outputs=channels,
     kernel=st.just((3, 3)) | st.tuples(st.integers(1, 4), st.integers(1, 4)),
-    dilation=st.tuples(st.integers(1, 7), st.integers(2, 7)),
-    padding=st.just("same") | st.tuples(st.integers(0, 9), st.integers(0, 9)),
+    dilation=st.tuples(st.integers(1, 14), st.integers(2, 14)),
+    padding=st.just("same") | st.tuples(st.integers(0, 20), st.integers(0, 20)),
     input_gradient=st.booleans(),
 )
 def test_dilated(shape, outputs, kernel, dilation, padding, input_gradient):

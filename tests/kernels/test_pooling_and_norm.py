@@ -48,6 +48,13 @@ def test_batch_norm_alone(shape, momentum, flags, mean, threads):
         assert_matches_float64(norm, (torch.randn(shape) + mean).requires_grad_(), fitting_kernel)
 
 
+@pytest.mark.parametrize("pool", [(2,), (3, 2, 1), ((3, 2), 1, (1, 0)), (2, 2, 0, False, False)])
+@pytest.mark.parametrize("channels", [1, 20])
+def test_average_pool(pool, channels):
+    model = randomised(nn.Sequential(nn.BatchNorm2d(channels), nn.ReLU(), nn.AvgPool2d(*pool)))
+    assert_matches_float64(model, torch.randn(3, channels, 9, 20, requires_grad=True))
+
+
 @pytest.mark.parametrize("scale", [0.0, -1.0])
 def test_pool_after_a_scale_that_is_not_positive(scale):
     model = nn.Sequential(nn.BatchNorm2d(4), nn.MaxPool2d(3, 2, 1))

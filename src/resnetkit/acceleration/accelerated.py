@@ -1,5 +1,6 @@
 """`accelerate(model)`: the same model, with its forward and backward pass on the kernels."""
 
+import weakref
 from collections import Counter
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from resnetkit.acceleration.coverage import Coverage, running
 from resnetkit.acceleration.uncaptured import UncapturedConvolutions
 from resnetkit.kernels.checks import convolution_obstacle
 from resnetkit.kernels.layers import Precision, convolution_in
+from resnetkit.kernels.memory import pool
 from resnetkit.kernels.startup import prepare
 from resnetkit.support.console import ConsoleProgress
 from resnetkit.support.progress import SILENT, Progress, importing
@@ -33,6 +35,7 @@ class Accelerated(nn.Module):
         vars(self).update(
             state, original=original, _precision=precision, _captures=capture, _capture=None, _latest=None
         )
+        weakref.finalize(self, pool.trim)
 
     @property
     def training(self) -> bool:
@@ -160,7 +163,7 @@ def accelerate(
     """
     convolution_in(precision)
     if isinstance(progress, str):
-        raise TypeError(f"Name the argument: accelerate(model, precision={progress!r}).")
+        raise TypeError(f"Name the argument: precision={progress!r}.")
     if isinstance(model, Accelerated):
         if (model._precision, model._captures) == (precision, capture):
             return model

@@ -1,12 +1,13 @@
 """`freeze(model)`: a snapshot of a model, for inference."""
 
 import copy
+import weakref
 from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from resnetkit.acceleration.accelerated import Accelerated, accelerate, has_global_hooks, obstacle_for
 from resnetkit.acceleration.coverage import Coverage
@@ -35,7 +36,6 @@ class Frozen(nn.Module):
         for tensor in chain(own.parameters(), own.buffers()):
             declare_constant(tensor)
         self._fast = accelerate(own, progress, precision=precision, capture=capture)
-        self._options = precision, capture
         self._records = capture and is_recordable(own)
         self._graphs: dict[bool, tuple[Callable[[Tensor], Any], Coverage]] = {}  # by the input's layout
         self._recorded: Coverage | None = None  # if the latest call ran one of them
@@ -62,12 +62,15 @@ class Frozen(nn.Module):
 
     def _graph(self, x: Tensor) -> tuple[Callable[[Tensor], Any], Coverage]:
         if (key := x.is_contiguous()) not in self._graphs:
-            rewriter = Rewriter(record(self._fast.original, x[:1].detach().clone()), self._options[0])
-            self._graphs[key] = rewriter.rewrite(), rewriter.coverage
+            recorded = record(self._fast.original, x[:1].detach().clone())
+            rewriter = Rewriter(recorded, self._fast._precision)
+            rewritten = rewriter.rewrite()
+            weakref.finalize(self, _dismantle, recorded, rewritten)
+            self._graphs[key] = rewritten.forward, rewriter.coverage
         return self._graphs[key]
 
     def __reduce__(self) -> tuple:
-        return Frozen, (self._fast.original, None, *self._options)
+        return Frozen, (self._fast.original, None, self._fast._precision, self._fast._captures)
 
     @property
     def coverage(self) -> Coverage:
@@ -75,6 +78,14 @@ class Frozen(nn.Module):
 
     def summary(self) -> str:
         return str(self.coverage)
+
+
+def _dismantle(*modules: fx.GraphModule) -> None:
+    """A graph is a cycle, so it would hold the weights until Python next looks for garbage."""
+    for module in modules:
+        for node in module.graph.nodes:
+            node.meta.clear()
+        vars(module).clear()
 
 
 def _copied(model: nn.Module) -> nn.Module:

@@ -14,8 +14,9 @@ from torch.nn import functional
 
 from resnetkit.acceleration.layouts import strides_of
 from resnetkit.kernels.activations import Activation, Curve
-from resnetkit.kernels.checks import convolution_obstacle, pool_obstacle
-from resnetkit.kernels.layers import Conv, MaxPool, Norm
+from resnetkit.kernels.checks import convolution_obstacle, is_plain_average, pool_obstacle
+from resnetkit.kernels.layers import AveragePool, Conv, MaxPool, Norm
+from resnetkit.kernels.perceptron import FEWEST_PIXELS
 
 _LAYERS = {torch.conv2d: Conv, functional.batch_norm: Norm, functional.max_pool2d: MaxPool}
 _OPERATORS = {"iadd": "add_", "isub": "sub_", "imul": "mul_", "itruediv": "div_", "truediv": "div"}
@@ -35,8 +36,10 @@ _REDUCTIONS = {"mean", "sum", "amax", "amin", "size"}
 
 class Kind(Enum):
     CONVOLUTION = auto()
+    LINEAR = auto()  # on the last dimension of a map
     NORM = auto()
     POOL = auto()
+    AVERAGE = auto()
     ACTIVATION = auto()
     ADD = auto()
     ANY_LAYOUT = auto()  # stays with PyTorch, which may be handed channels-last maps
@@ -45,7 +48,7 @@ class Kind(Enum):
 
 class Operation(NamedTuple):
     kind: Kind
-    layer: Any = None  # an `Activation`, or a `Conv`, `Norm` or `MaxPool` with nodes in place of its tensors
+    layer: Any = None  # its arguments as a named tuple, with nodes in place of its tensors
     obstacle: str | None = None  # the setting that keeps such a layer off the kernels
 
 
@@ -125,6 +128,12 @@ def operation_of(node: fx.Node) -> Operation:
         return Operation(Kind.OTHER)
     if node.target in _LAYERS and _is_map(x):
         return _layer(_LAYERS[node.target](*node.args[1:], **node.kwargs))
+    if node.target is functional.linear and _is_map(x) and _is_linear_on_pixels(node):
+        return Operation(Kind.LINEAR, Conv(*node.args[1:]))  # type: ignore[arg-type]
+    if node.target is functional.avg_pool2d and _is_map(x):
+        average = AveragePool(*fx.map_arg(node.args[1:], _fixed), **fx.map_arg(node.kwargs, _fixed))  # type: ignore
+        if is_plain_average(average):
+            return Operation(Kind.AVERAGE, average)
     if writes(node) and not (name in _ELEMENTWISE and all(map(_is_float32, node.all_input_nodes))):
         return Operation(Kind.OTHER)
     if _is_map(x) and (activation := _activation(node)):
@@ -132,6 +141,13 @@ def operation_of(node: fx.Node) -> Operation:
     if name == "add" and len(node.args) == 2 and not node.kwargs and all(map(_is_map, node.args)):
         return Operation(Kind.ADD if shape_of(x) == shape_of(node.args[1]) else Kind.ANY_LAYOUT)
     return Operation(Kind.ANY_LAYOUT if name in _ELEMENTWISE | _SPATIAL | _REDUCTIONS else Kind.OTHER)
+
+
+def _is_linear_on_pixels(node: fx.Node) -> bool:
+    dimensions = [example(each).dim() for each in node.args[1:] if each is not None]
+    _, height, width, _ = shape_of(node)
+    usual = not node.kwargs and dimensions in ([2], [2, 1]) and layout_of(node) is torch.contiguous_format
+    return usual and height * width >= FEWEST_PIXELS
 
 
 def _activation(node: fx.Node) -> Activation | None:

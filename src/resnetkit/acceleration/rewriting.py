@@ -28,16 +28,31 @@ from resnetkit.acceleration.operations import (
     writes,
 )
 from resnetkit.kernels import operators
-from resnetkit.kernels.activations import RELU, Curve
+from resnetkit.kernels.activations import RELU, Activation, Curve
 from resnetkit.kernels.checks import halves
 from resnetkit.kernels.finishing import FinishedConvolution
 from resnetkit.kernels.layers import Norm, convolution_in
 from resnetkit.kernels.pending import tensor
+from resnetkit.kernels.perceptron import perceptron
 from resnetkit.kernels.processor import INT16_GAIN
 from resnetkit.kernels.startup import prepare
 from resnetkit.support.console import ConsoleProgress
 
-_NAMES = {Kind.CONVOLUTION: "convolution", Kind.NORM: "batch norm", Kind.POOL: "max pool", Kind.ADD: "add"}
+_NAMES = {
+    Kind.CONVOLUTION: "convolution",
+    Kind.LINEAR: "linear layer",
+    Kind.NORM: "batch norm",
+    Kind.POOL: "max pool",
+    Kind.AVERAGE: "average pool",
+    Kind.ADD: "add",
+}
+_OPERATORS: dict[Kind, Callable[..., Any]] = {
+    Kind.NORM: operators.batch_norm,
+    Kind.POOL: operators.max_pool,
+    Kind.AVERAGE: operators.average_pool,
+    Kind.ACTIVATION: operators.activate,
+}
+_RIDERS = Kind.ADD, Kind.ACTIVATION, Kind.AVERAGE  # These gain only where they join other work on a map.
 
 
 def backend(
@@ -45,7 +60,7 @@ def backend(
 ) -> Callable[..., Any]:
     """What `torch.compile(model, backend="resnetkit")` calls with each graph that it captures."""
     rewriter = Rewriter(captured, **options or {})
-    forward = rewriter.rewrite()
+    forward = rewriter.rewrite().forward
     coverage = rewriter.coverage
     if coverage.fused:
         prepare(ConsoleProgress())
@@ -105,11 +120,13 @@ class Rewriter:
         users = list(node.users)
         return users[0] if len(users) == 1 and self.stretch[users[0]] == self.stretch[node] else None
 
-    def rewrite(self) -> Callable[..., Any]:
+    def rewrite(self) -> fx.GraphModule:
         for node in self.captured.graph.nodes:
             if node not in self.chained:
                 self._plan_chain(node)
-            if node in self.chains:
+            if node in self.chains and self.operations[node].kind is Kind.LINEAR:
+                self._fuse_linear(self.chains[node])
+            elif node in self.chains:
                 self._fuse(node, self.chains[node])
             elif node not in self.chained:
                 self._copy(node)
@@ -117,13 +134,14 @@ class Rewriter:
                 self.values[node] = self._call(layouts.exposed, self.values[node], layout_of(node))
                 self.internal.remove(node)
                 self.pending.discard(node)
-        for node in self.graph.find_nodes(op="get_attr"):
-            if not node.users:
+        for node in self.graph.nodes:
+            node.meta.clear()  # The examples would be kept alive.
+            if node.op == "get_attr" and not node.users:
                 self.graph.erase_node(node)
-        return fx.GraphModule(self.captured, self.graph).forward
+        return fx.GraphModule(self.captured, self.graph)
 
     def _may_read(self, user: fx.Node, node: fx.Node) -> bool:
-        if self.operations[user].kind is Kind.OTHER:
+        if self.operations[user].kind in (Kind.OTHER, Kind.LINEAR):
             return False
         return user in self.functional or example(user) is not example(node)
 
@@ -137,9 +155,9 @@ class Rewriter:
         kind, reads_pending = self.operations[node].kind, self.pending & set(node.all_input_nodes)
         if kind is Kind.CONVOLUTION:
             chain = self._convolution_chain(node)
-        elif kind in (Kind.NORM, Kind.POOL) or (
-            reads_pending and kind in (Kind.ADD, Kind.ACTIVATION) and self._is(node, kind)
-        ):
+        elif kind is Kind.LINEAR:
+            chain = self._linear_chain(node)
+        elif kind in (Kind.NORM, Kind.POOL) or (reads_pending and kind in _RIDERS and self._is(node, kind)):
             chain = [node]
         else:
             return
@@ -169,6 +187,20 @@ class Rewriter:
                     chain.append(user)
         return chain
 
+    def _linear_chain(self, node: fx.Node) -> list[fx.Node]:
+        """Linear layers with activations between them."""
+        activation: Any = self._only_user(node)
+        following: Any = (self._is(activation, Kind.ACTIVATION) and self._only_user(activation)) or None
+        return (
+            [node, activation, *self._linear_chain(following)] if self._is(following, Kind.LINEAR) else [node]
+        )
+
+    def _fuse_linear(self, chain: list[fx.Node]) -> None:
+        layers = [self.operations[node].layer for node in chain]
+        steps = [self._layer(each if isinstance(each, Activation) else self.conv(*each)) for each in layers]
+        self.values |= dict.fromkeys(chain, self._call(perceptron, self._tensor(chain[0].args[0]), *steps))
+        self.coverage.fused.update(map(self._name, chain))
+
     def _frozen_norm(self, x: fx.Node) -> list[fx.Node]:
         """The two nodes of `x * scale + shift`, which is how detectors' backbones write batch norm."""
         chain = [x]
@@ -190,11 +222,8 @@ class Rewriter:
             value = self._convolution(x, chain, shared=len(source.users) > 1)
         elif kind is Kind.ADD:
             value = self._call(operators.add, x, self._input(first.args[1], first))
-        elif kind is Kind.ACTIVATION:
-            value = self._call(operators.activate, x, self._layer(layer))
         else:
-            function = operators.batch_norm if kind is Kind.NORM else operators.max_pool
-            value = self._call(function, x, self._layer(layer))
+            value = self._call(_OPERATORS[kind], x, self._layer(layer))
         self.coverage.fused[self._name(first)] += 1
         self.values |= dict.fromkeys(chain, value)
         self.internal.add(last)
@@ -274,7 +303,7 @@ class Rewriter:
         """The captured form is made for a compiler: it ignores the options, and redraws dropout's masks."""
         body: Any = node.args[0]
         inner = Rewriter(getattr(self.captured, body.target), self.precision)
-        forward = inner.rewrite()
+        forward = inner.rewrite().forward
         self.coverage = Coverage.total([self.coverage, inner.coverage])
         options: dict[str, Any] = dict(node.kwargs)
         if context := inner.captured.meta.get("_checkpoint_context_fn"):

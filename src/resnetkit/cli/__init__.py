@@ -10,8 +10,10 @@ import sys
 
 def main() -> None:
     from resnetkit.cli.app import app
+    from resnetkit.support.allocator import keep_freed_memory
     from resnetkit.support.shell import expanded
 
+    keep_freed_memory()
     # A pipe on Windows would get a local code page. No name may end a command.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

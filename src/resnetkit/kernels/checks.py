@@ -8,7 +8,7 @@ from torch import Tensor
 
 from resnetkit.kernels.activations import Curve
 from resnetkit.kernels.folding import Fold, folded
-from resnetkit.kernels.layers import Conv, Int16Conv, MaxPool, Norm
+from resnetkit.kernels.layers import AveragePool, Conv, Int16Conv, MaxPool, Norm
 from resnetkit.kernels.pending import Pending, laid_out, readable, tensor, usable
 from resnetkit.kernels.planning import Shape
 from resnetkit.kernels.pooling import LARGEST_WINDOW
@@ -16,7 +16,7 @@ from resnetkit.kernels.processor import LANES, PANEL
 from resnetkit.kernels.schemes import Extent
 
 NARROWEST_GROUP = 4  # channels; with fewer, the zeros between the groups would outweigh Winograd's gain
-WIDEST_DILATION = 8  # Past it a map's grids have so few pixels that padding them is most of the work.
+WIDEST_AVERAGE = 3  # A wider pool often takes in a whole map, and would fill one of `ABREAST` sums.
 
 
 def _per_channel(channels: int, *vectors: Tensor | None) -> bool:
@@ -57,7 +57,7 @@ def convolution_obstacle(
         merged = groups > 1 and shape[0] % groups == 0 and _merged_groups(shape, groups)
         if not merged or (merged > 1 and strided):  # With a stride, Winograd cannot make up for the zeros.
             return "groups"
-    if max(_pair(dilation)) > (1 if strided else WIDEST_DILATION):
+    if max(_pair(dilation)) > 1 and (strided or (groups > 1 and _is_depthwise(shape, groups))):
         return "dilation"
     return "uneven padding" if padding == "same" and not all(size % 2 for size in shape[2:]) else None
 
@@ -72,6 +72,18 @@ def pool_obstacle(pool: MaxPool) -> str | None:
         "wide padding": 2 * above > height or 2 * before > width,
     }
     return next((name for name, present in found.items() if present), None)
+
+
+def is_plain_average(pool: AveragePool) -> bool:
+    """Whether it is a small depthwise convolution with equal weights."""
+    whole = not pool.ceil_mode and (pool.count_include_pad or _pair(pool.padding) == (0, 0))
+    return whole and not pool.divisor_override and max(_pair(pool.kernel_size)) <= WIDEST_AVERAGE
+
+
+def averaging(pool: AveragePool, channels: int, like: Tensor) -> Conv:
+    height, width = _pair(pool.kernel_size)
+    weight = like.new_full((channels, 1, height, width), 1 / (height * width))
+    return Conv(weight, None, pool.stride or pool.kernel_size, pool.padding, groups=channels)
 
 
 def halves(pool: MaxPool) -> bool:

@@ -15,7 +15,7 @@ from resnetkit.kernels.filters import Filters, Part, move_filters
 from resnetkit.kernels.launch import Launch, address, helper, kernel, portion
 from resnetkit.kernels.maps import Sink, Source
 from resnetkit.kernels.matmul import Left, Panel, matmul
-from resnetkit.kernels.memory import new_floats, scratch_memory
+from resnetkit.kernels.memory import new_dense, new_floats, scratch_memory
 from resnetkit.kernels.planning import Layout, Plan
 from resnetkit.kernels.processor import LANES, PANEL
 from resnetkit.kernels.rounding import round_columns, round_rows
@@ -261,12 +261,12 @@ def convolve(
     groups, gradients = plan.layout.groups, None
     if partner.data:
         if groups == 1:
-            gradients = torch.empty_like(weight)
+            gradients = new_dense(weight.shape, weight.stride())
         else:
-            gradients = weight.new_empty_strided((groups, *weight.shape), (weight.numel(), *weight.stride()))
+            gradients = new_dense((groups, *weight.shape), (weight.numel(), *weight.stride()))
         if plan.filters.taps < weight.shape[2] * weight.shape[3]:
             gradients.zero_()
     prepare_convolution(plan, source, weight, sink, partner, address(gradients)).run()
     if gradients is None or groups == 1:
         return gradients
-    return torch.sum(gradients, 0, out=torch.empty_like(weight))
+    return torch.sum(gradients, 0, out=new_dense(weight.shape, weight.stride()))

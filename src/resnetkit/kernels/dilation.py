@@ -6,8 +6,12 @@ grids of such pixels is a small picture of its own, and Winograd's scheme applie
 
 from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor
 from torch.nn import functional
+
+# Grids of up to this side are not padded to one size, which would be much of their work.
+_FEW = 2
 
 
 def on_grids(
@@ -18,19 +22,39 @@ def on_grids(
     convolve: Callable[[Tensor, list[int]], Tensor],
 ) -> Tensor:
     """`convolve(grids, padding)` is the layer without its dilation. Its stride must be 1."""
-    count, _, *sides = x.shape
-    down, across = dilation
-    edges, results = [], []
-    for side, size, pad, step in zip(sides, kernel, padding, dilation, strict=True):
-        edge = pad % step  # The rest of the padding is whole pixels of each grid.
-        edges.append((edge, edge + -(side + 2 * edge) % step))
+    edges, steps, inner, longer, results = [], [], [], [], []
+    for side, size, pad, step in zip(x.shape[2:], kernel, padding, dilation, strict=True):
         results.append(side + 2 * pad - step * (size - 1))
+        whole, edge = divmod(pad, step)  # Most of the padding is whole pixels of each grid.
+        side += 2 * edge
+        exact = 2 * whole < size and side < _FEW * step
+        step = min(step, side) if exact else step
+        edges.append((edge, edge + -side % step))
+        steps.append(step)
+        inner.append(whole)
+        longer.append(side % step * exact)
+
+    def convolved(grids: Tensor, axis: int) -> Tensor:
+        """The grids are [images, down, across, height, width, channels]."""
+        if axis == 2:
+            made = convolve(grids.flatten(0, 2).permute(0, 3, 1, 2), inner)
+            return made.permute(0, 2, 3, 1).unflatten(0, grids.shape[:3])
+        if not longer[axis]:
+            return convolved(grids, axis + 1)
+        long, short = grids.split([longer[axis], steps[axis] - longer[axis]], 1 + axis)
+        made = convolved(long, axis + 1)
+        if made.shape[3 + axis] == 1:  # The short grids have no results.
+            return _padded(made, 1 + axis, short.shape[1 + axis])
+        rest = convolved(short.narrow(3 + axis, 0, short.shape[3 + axis] - 1), axis + 1)
+        return torch.cat([made, _padded(rest, 3 + axis, 1)], 1 + axis)
+
     pixels = x.permute(0, 2, 3, 1)
     if any(edges[0] + edges[1]):
         pixels = functional.pad(pixels, (0, 0, *edges[1], *edges[0]))
-    grids = pixels.unflatten(2, (-1, across)).unflatten(1, (-1, down)).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
-    made = convolve(
-        grids.permute(0, 3, 1, 2), [pad // step for pad, step in zip(padding, dilation, strict=True)]
-    )
-    joined = made.unflatten(0, (count, down, across)).permute(0, 4, 1, 5, 2, 3).flatten(3, 4).flatten(1, 2)
+    grids = pixels.unflatten(2, (-1, steps[1])).unflatten(1, (-1, steps[0])).permute(0, 2, 4, 1, 3, 5)
+    joined = convolved(grids, 0).permute(0, 3, 1, 4, 2, 5).flatten(3, 4).flatten(1, 2)
     return joined[:, : results[0], : results[1]].permute(0, 3, 1, 2)
+
+
+def _padded(x: Tensor, dimension: int, count: int) -> Tensor:
+    return functional.pad(x, (0, 0) * (x.dim() - 1 - dimension) + (0, count))

@@ -1,6 +1,6 @@
 """The arguments of the PyTorch functions that the kernels stand in for, under PyTorch's names.
 
-Calling one of these runs PyTorch's own operator, which takes whatever the kernels do not.
+Calling a layer runs PyTorch's own operator, which takes whatever the kernels do not.
 """
 
 from typing import Any, Literal, NamedTuple
@@ -59,6 +59,15 @@ class Norm(NamedTuple):
         if self.training or self.running_mean is not None or self.weight is None or self.bias is None:
             return functional.batch_norm(x, *self)
         return x * self.weight[:, None, None] + self.bias[:, None, None]
+
+
+class AveragePool(NamedTuple):
+    kernel_size: Any
+    stride: Any = None
+    padding: Any = 0
+    ceil_mode: bool = False
+    count_include_pad: bool = True
+    divisor_override: int | None = None
 
 
 class MaxPool(NamedTuple):

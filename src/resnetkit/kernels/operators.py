@@ -10,10 +10,17 @@ from typing import Any
 from torch import Tensor
 
 from resnetkit.kernels.activations import RELU, Activation, Curve
-from resnetkit.kernels.checks import Convolution, checked_convolution, extents_of, norm_fits, settings_of
+from resnetkit.kernels.checks import (
+    Convolution,
+    averaging,
+    checked_convolution,
+    extents_of,
+    norm_fits,
+    settings_of,
+)
 from resnetkit.kernels.dilation import on_grids
 from resnetkit.kernels.functions import Convolve, Normalise, Pool, can_pool
-from resnetkit.kernels.layers import Conv, MaxPool, Norm
+from resnetkit.kernels.layers import AveragePool, Conv, MaxPool, Norm
 from resnetkit.kernels.pending import Pending, laid_out, pending, tensor, usable
 
 _HALVING = MaxPool(2)
@@ -88,6 +95,12 @@ def add(first: Any, second: Any) -> Any:
             if residual is not None and residual.shape == branch.shape and branch.tensor is None:
                 return Pending(branch.raw, branch.channels, branch.coefficients, residual.raw)
     return tensor(first) + tensor(second)
+
+
+def average_pool(value: Any, layer: AveragePool) -> Any:
+    return convolution(
+        value, averaging(layer, value.shape[1], value.raw if isinstance(value, Pending) else value)
+    )
 
 
 def max_pool(value: Any, layer: MaxPool) -> Any:

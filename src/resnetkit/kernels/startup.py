@@ -2,7 +2,6 @@
 
 from resnetkit.kernels import batch_norm, convolution, folding, passes, pooling
 from resnetkit.kernels.cache import Entry
-from resnetkit.kernels.memory import keep_freed_memory
 from resnetkit.support.progress import Progress
 
 KERNELS = (
@@ -21,7 +20,6 @@ def prepare(progress: Progress) -> None:
     """Load the kernels, or compile them if this machine has not yet."""
     if all(kernel.compiled is not None for kernel in KERNELS):
         return
-    keep_freed_memory()
     first_time = not all(Entry(kernel.function).read() for kernel in KERNELS)
     if first_time:
         progress.note("Compiling the CPU kernels. This happens once, and they are cached for later runs.")

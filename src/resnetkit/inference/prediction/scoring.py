@@ -1,6 +1,5 @@
 """Runs a network on pictures. Everything that inference knows of a picture comes from this one pass."""
 
-import gc
 import math
 import threading
 from collections.abc import Callable, Iterator
@@ -125,7 +124,6 @@ class Scorer(nn.Module):
 
                 parts = _Parts(self.network) if isinstance(self.network, Network) and self.ours else None
                 if parts and (self.is_private or pixels >= WORTH_FREEZING) and is_recordable(parts):
-                    gc.collect()  # An earlier snapshot's graph is a cycle, and holds a copy of the weights.
                     rounded = int16 and not self.is_private
                     snapshot = freeze(parts, progress, precision="int16" if rounded else "float32")
                     self.snapshot = snapshot if self.is_private else None
