@@ -58,6 +58,7 @@ def test_the_run_that_learned_is_better_and_the_scores_are_the_runs_own(task, ru
     assert [run.verdict for run in found.runs] == [None, "better", "within chance"]
     assert rk.compare([good, poor]).runs[1].verdict == "worse"
     assert found.settings["recipe.epochs"] == [0.2, 6, 0.2] and "seed" not in found.settings
+    assert not any(key.startswith("from_data") for key in found.settings)
 
 
 def test_the_p_value_is_mcnemars_for_the_mistakes_that_evaluate_lists(runs):

@@ -58,7 +58,8 @@ def compare(
         )
         for folder, result, name, test in zip(folders, results, names, tests, strict=True)
     ]
-    settings = differing([read_config(folder.config) for folder in folders])
+    # [from_data] only repeats those settings that were chosen from the data.
+    settings = differing([read_config(folder.config) | {"from_data": {}} for folder in folders])
     comparison = Comparison(task, metric, compared, settings, None if page is None else Path(page))
     if comparison.page:
         with progress.task("Drawing the page"):
