@@ -50,6 +50,13 @@ def test_a_finished_run_gives_its_result_and_knows_its_pictures(answers, recipe)
     assert rk.evaluate(run, tuple(mixed), "all").training_copies >= 40
 
 
+def test_an_earlier_run_is_single_label_and_can_get_a_threshold(answers):
+    assert rk.load("quick-finished").task.name == "single-label"
+    score = rk.calibrate("quick-finished", "pictures.npz", recall={"red": 1}, progress=Listener()).score
+    assert score.per_class[0].threshold is not None
+    assert rk.resume("quick-finished", progress=Listener()).accuracy == score.accuracy
+
+
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_stopped_run_goes_on_from_its_checkpoint(answers, recipe):
     heard, before = Listener(), records_of(f"{recipe}-stopped")

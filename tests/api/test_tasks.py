@@ -128,8 +128,11 @@ def test_the_csv_holds_the_answers_and_keeps_names_as_text(case):
 def test_a_map_shows_what_raises_its_own_output(case, tmp_path):
     picture = np.zeros((8, 8, 3), np.uint8)
     picture[:2, :2, 0] = picture[6:, 6:, 1] = 255
+    if case[0].task.name == "regression":  # A folder that is named after the number is no class folder.
+        for name in NAMES:
+            (tmp_path / name).mkdir()
     for name, corner in ("0", 0.125), ("1", 0.875):
-        (found,) = rk.explain(case[0], picture, tmp_path / name, label=name).pictures
+        (found,) = rk.explain(case[0], picture, tmp_path / f"maps{name}", label=name).pictures
         assert found.peak == pytest.approx((corner, corner), abs=0.1)
 
 

@@ -35,6 +35,7 @@ from resnetkit.support.files import atomic, refuse_existing, refuse_inside, writ
 from resnetkit.support.prefetch import prefetch
 from resnetkit.support.progress import Progress
 from resnetkit.support.threads import thread_quota
+from resnetkit.tasks import SingleLabel
 from resnetkit.tasks.wording import figure
 
 PAGE_NAME = "index.html"
@@ -80,25 +81,29 @@ def explain(
     for earlier in (folder / PAGE_NAME, *folder.glob(f"*{MAP_SUFFIX}")):
         refuse_existing(earlier, overwrite)
     classifier = load(model, device=device, progress=progress)
-    for data in (training_path(classifier), _class_folders_around(folder, classifier.classes)):
-        refuse_inside(folder, data, "maps")
+    refuse_inside(folder, training_path(classifier), "maps")
+    if isinstance(classifier.task, SingleLabel):
+        refuse_inside(folder, _class_folders_around(folder, classifier.classes), "maps")
     chosen = None if label is None else class_index(classifier.classes, label)
     sources, taken = sources_of(inputs, file_column), dict[str, int]()
     explained, cards, errors = list[Explained](), list[Explanation](), list[tuple[str, str]]()
 
     def mapped() -> Iterator[_Mapped]:
         """Threads decode before this and draw after it, while the network runs here."""
-        for place, found in enumerate(
-            prefetch(partial(_open, classifier.preprocessing), sources, thread_quota())
-        ):
-            path = path_of(sources[place])
+        opened = prefetch(partial(_open, classifier.preprocessing), sources, thread_quota())
+        for place, (path, found) in enumerate(zip(map(path_of, sources), opened, strict=True)):
             name = path or str(place)
             if isinstance(found, str):
                 errors.append((name, found))
                 advance(1)
-            else:
-                file = folder / _file_name(name, taken)
-                yield _map(classifier, *found, chosen, path, name, file)
+                continue
+            picture, photo = found
+            answer, index, probability = _answer(classifier, picture, path, chosen)
+            heat = activation_maps(classifier, picture[None], [index])[0]
+            left, top, right, bottom = map(round, classifier.preprocessing.box(*photo.size))
+            box, file = (left, top, right, bottom), folder / _file_name(name, taken)
+            shown, peak = classifier.classes[index], _peak(heat, box, photo.size)
+            yield _Mapped(name, photo, box, Explained(answer, shown, probability, file, heat, peak))
 
     with progress.task("Explaining", len(sources), "images") as advance:
         for result, card in prefetch(_draw, mapped(), thread_quota()):
@@ -138,30 +143,20 @@ def _open(preprocessing: Preprocessing, source: Any) -> tuple[np.ndarray, Image.
         return cause_of(error)
 
 
-def _map(
-    classifier: Classifier,
-    picture: np.ndarray,
-    photo: Image.Image,
-    chosen: int | None,
-    path: str | None,
-    name: str,
-    file: Path,
-) -> _Mapped:
-    postprocessor, scores = classifier.postprocessor(), classifier.scorer.score(picture[None])
-    (answer,) = predictions(Batch([path], [None], scores), postprocessor, classifier.classes, TOP)
-    probabilities = classifier.task.read(scores.logits).get("probabilities")
-    likeliest = 0 if probabilities is None else int(probabilities.argmax())
-    index = next(one for one in (chosen, answer.index, likeliest) if one is not None)
-    heat = activation_maps(classifier, picture[None], [index])[0]
-    left, top, right, bottom = map(round, classifier.preprocessing.box(*photo.size))
-    box = left, top, right, bottom
-    shown, probability = (
-        classifier.classes[index],
-        None if probabilities is None else float(probabilities[0, index]),
+def _answer(
+    classifier: Classifier, picture: np.ndarray, path: str | None, chosen: int | None
+) -> tuple[Prediction, int, float | None]:
+    """The prediction, the output to map, and that output's probability if it has one."""
+    scores = classifier.scorer.score(picture[None])
+    (answer,) = predictions(
+        Batch([path], [None], scores), classifier.postprocessor(), classifier.classes, TOP
     )
-    return _Mapped(
-        name, photo, box, Explained(answer, shown, probability, file, heat, _peak(heat, box, photo))
-    )
+    if answer.values:
+        return answer, chosen or 0, None
+    probabilities = classifier.task.read(scores.logits)["probabilities"][0]
+    leading = classifier.classes.index(answer.labels[0]) if answer.labels else answer.index
+    index = next(one for one in (chosen, leading, int(probabilities.argmax())) if one is not None)
+    return answer, index, float(probabilities[index])
 
 
 def _draw(mapped: _Mapped) -> tuple[Explained, Explanation]:
@@ -179,12 +174,12 @@ def _draw(mapped: _Mapped) -> tuple[Explained, Explanation]:
     return result, Explanation(mapped.name, *small, result.shown, amount, top, answer.unsure)
 
 
-def _peak(heat: np.ndarray, box: Sequence[float], photo: Image.Image) -> tuple[float, float]:
+def _peak(heat: np.ndarray, box: Box, size: tuple[int, int]) -> tuple[float, float]:
     rows, columns = heat.shape
     row, column = divmod(int(heat.argmax()), columns)
     left, top, right, bottom = box
     x, y = left + (right - left) * (column + 0.5) / columns, top + (bottom - top) * (row + 0.5) / rows
-    return round(x / photo.width, 3), round(y / photo.height, 3)
+    return round(x / size[0], 3), round(y / size[1], 3)
 
 
 def _file_name(name: str, taken: dict[str, int]) -> str:
