@@ -59,11 +59,17 @@ def test_a_report_names_no_folder_that_the_data_or_the_model_lies_in(tmp_path):
     for number, picture in enumerate(pictures):
         Image.fromarray(picture).save(home / f"{number}.png")
     (home / "40.png").touch()
-    (home / "labels.csv").write_text("path,label\n" + "".join(f"{n}.png,{'ab'[n % 2]}\n" for n in range(41)))
+    table = home / "tables/labels.csv"
+    table.parent.mkdir()
+    table.write_text("path,label\n" + "".join(f"{home / f'{n}.png'},{'ab'[n % 2]}\n" for n in range(41)))
     options = {"epochs": 1, "accelerate": False, "progress": SILENT}
-    first = rk.train(home / "labels.csv", out=home / "first", model="resnet8", **options)
-    second = rk.train(home / "labels.csv", out=home / "second", model=home / "first", **options)
+    first = rk.train(table, out=home / "first", model="resnet8", **options)
+    second = rk.train(table, out=home / "second", model=home / "first", **options)
     for run in (first, second):
         page = run.report.read_text(encoding="utf-8")
         assert "Left out 40.png: the file is empty." in page and "labels.csv" in page
-        assert "my name" not in page and tmp_path.name not in page
+        assert tmp_path.name not in page
+    rk.check(table, tmp_path / "check.html", SILENT)
+    for file in tmp_path / "check.html", rk.explain(first, table, tmp_path / "maps", progress=SILENT).page:
+        page = file.read_text(encoding="utf-8")
+        assert "40.png" in page and tmp_path.name not in page

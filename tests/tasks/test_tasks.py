@@ -105,6 +105,13 @@ def test_the_interval_holds_nine_in_ten_new_values(count):
     assert np.mean(shares, 0) == pytest.approx(0.91, abs=0.025)
 
 
+def test_too_few_pictures_do_not_make_the_interval_narrow():
+    task, labels = task_for("regression", np.array([[0.0], [10]])), np.full((8, 1), 5.0)
+    assert task.calibrated(torch.zeros(8, 1), labels).read(torch.zeros(1, 1))["intervals"].tolist() == [
+        [[0, 10]]
+    ]
+
+
 def test_a_count_is_never_negative_and_a_constant_is_given_back():
     task = task_for("regression", np.array([[0, 0.1], [3, 0.1], [9, 0.1]]))
     assert task.read(torch.tensor([[-5.0, 2]]))["values"].tolist() == [[0, 0.1]]

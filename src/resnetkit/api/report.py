@@ -35,11 +35,10 @@ def write_run_report(
 ) -> None:
     """`evaluation` is the final score, on `split`. Wrong labels are looked for there and in `suspects`."""
     scored = {one.split: (its_split, one) for its_split, one in (*suspects, (split, evaluation))}
-    pictures = (name for its_split, _ in scored.values() for name in its_split.names)
     private = [
         settings.get("data", ""),
         settings.get("model", {}).get("name", ""),
-        common_path(pictures),
+        common_path(split.dataset.store.images.names),
         *settings.get("corrections", ()),
     ]
     report = RunReport(

@@ -1,12 +1,13 @@
 """The page of `resnet check`: what a data set holds, and its faults as pictures."""
 
 from collections.abc import Callable
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from PIL import Image
 
 from resnetkit.data.sources.options import NOUNS
-from resnetkit.reports.pages import render
+from resnetkit.reports.pages import common_path, render
 
 if TYPE_CHECKING:
     from resnetkit.data import Findings
@@ -17,9 +18,11 @@ NAMED, PICTURED_GROUPS, PICTURED_COPIES = 1000, 24, 4
 
 def check_page(findings: Findings, picture: Callable[[int], Image.Image]) -> str:
     """`picture` gives the picture that a finding's `index` stands for, as `Dataset.image` does."""
+    copies = chain(*findings.duplicates, *findings.conflicts, *findings.leaks)
+    paths = [*(copy.path for copy in copies), *(problem.path for problem in findings.unreadable)]
     return render(
         "check.html",
-        [findings.name],
+        [findings.name, common_path(paths)],
         title=findings.name,
         found=findings,
         nouns=NOUNS[findings.task],

@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -24,9 +23,10 @@ def render(template: str, private: Sequence[str] = (), /, **values: Any) -> str:
 
 
 def common_path(names: Iterable[str]) -> str:
-    """The deepest path that all the absolute ones of `names` begin with."""
+    """One `private` path for many files: it lies in the deepest folder that holds the absolute ones."""
+    folders = {os.path.dirname(name) for name in names}  # noqa: PTH120 (there can be millions)
     with suppress(ValueError):  # There are none, or they are on several drives.
-        return os.path.commonpath([name for name in names if Path(name).is_absolute()])
+        return str(Path(os.path.commonpath([one for one in folders if Path(one).is_absolute()]), "*"))
     return ""
 
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from resnetkit.support.errors import UserError, unknown
 from resnetkit.tasks.curves import Curve
-from resnetkit.tasks.wording import Answer, words
+from resnetkit.tasks.wording import Answer
 
 type Reading = dict[str, Tensor]
 
@@ -174,9 +174,6 @@ class Metrics(ABC):
     @abstractmethod
     def named(self, label: Any) -> Answer:
         """A row of `labels` or `predicted`, with the names of the outputs."""
-
-    def in_words(self, label: Any) -> str:
-        return words(self.named(label))
 
 
 def class_weights(weights: Mapping[str, float], classes: Sequence[str]) -> Tensor | None:

@@ -63,9 +63,14 @@ class Regression(Task):
         return -float((self._errors(outputs, targets) / self.std).mean())
 
     def calibrated(self, outputs: Tensor, labels: np.ndarray) -> Self:
-        """The margin is the error that 90% of new pictures stay within (split conformal prediction)."""
+        """The margin is the error that 90% of new pictures stay within (split conformal prediction).
+
+        Fewer than nine pictures cannot tell that, and the interval is then the whole range.
+        """
         errors = np.sort(abs(self.read(outputs)["values"].numpy() - labels), axis=0)
-        rank = min(math.ceil(COVERAGE * (len(errors) + 1)), len(errors))
+        rank = math.ceil(COVERAGE * (len(errors) + 1))
+        if rank > len(errors):
+            return replace(self, margin=tuple(np.subtract(self.high, self.low).tolist()))
         return replace(self, margin=tuple(errors[rank - 1].tolist()))
 
     def check_recall(self, recall: Mapping[str, float], classes: Sequence[str]) -> None:

@@ -146,11 +146,6 @@ class SingleLabelMetrics(Metrics):
     def right(self) -> np.ndarray:
         return self.predicted == self.labels
 
-    @property
-    def loss(self) -> float:
-        """The mean cross-entropy."""
-        return float(-np.log(self.label_probability.clip(min=np.finfo(np.float32).tiny)).mean())
-
     def summary(self) -> dict[str, Any]:
         correct, bins = int(self.right.sum()), self.reliability()
         return {
