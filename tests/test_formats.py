@@ -54,6 +54,8 @@ def test_an_earlier_run_is_single_label_and_can_get_a_threshold(answers):
     assert rk.load("quick-finished").task.name == "single-label"
     score = rk.calibrate("quick-finished", "pictures.npz", recall={"red": 1}, progress=Listener()).score
     assert score.per_class[0].threshold is not None
+    with pytest.raises(rk.UserError, match="calibrated run is changed in place"):
+        rk.calibrate("paper-finished", "pictures.npz", progress=Listener())
     assert rk.resume("quick-finished", progress=Listener()).accuracy == score.accuracy
 
 

@@ -60,8 +60,8 @@ def calibrate(
     classifier = load(model, device=device, progress=progress)
     classifier.task.check_recall(recall, classifier.classes)
     run = run_of(classifier)
-    if out is None and not (run and run.result.exists()):
-        raise UserError("This is not the model of a finished run, so give --out: the file for the new one.")
+    if out is None and not (run and run.result.exists() and classifier.calibration):
+        raise UserError("Only a finished, calibrated run is changed in place, so give --out FILE.")
     if data is None and (data := training_source(classifier)) is None:
         raise UserError("Name the labelled pictures to calibrate on.")
     splits = splits_for(
