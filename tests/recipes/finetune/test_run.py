@@ -97,6 +97,15 @@ def test_tints_are_learnt_as_labels_and_as_numbers(earlier, task):
     assert run.mean_absolute_error < 15 if task == "regression" else run.mean_average_precision > 0.9
 
 
+def test_trained_layers_that_validate_worse_are_dropped(photos, earlier):
+    class Ruin(rk.Callback):
+        def on_end(self, phase):
+            phase.network.conv1.weight.data.zero_()
+
+    run, said = train(photos, earlier(), epochs=1, callbacks=[Ruin()])
+    assert "layers are dropped" in said and same_model(run, train(photos, earlier(), unfreeze="none")[0])
+
+
 def test_a_stop_leaves_a_model_and_ends_in_the_unbroken_runs_weights(photos, earlier, picture_cache):
     options = {"model": earlier(), "stochastic_depth": 0.1, "unfreeze": "all", "epochs": 2}
     whole, _ = train(photos, **options)

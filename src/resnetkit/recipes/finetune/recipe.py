@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -16,6 +18,7 @@ from resnetkit.inference.importing.pretrained import repository_of
 from resnetkit.recipes.base import HeldOut, Recipe, blank
 from resnetkit.recipes.finetune.features import weights_digest
 from resnetkit.recipes.finetune.head import fit_axes, fit_head, linear_head
+from resnetkit.recipes.finetune.selection import is_clearly_worse, scores_by_part
 from resnetkit.recipes.finetune.start import load_start, new_network, preprocessing_from, with_new_head
 from resnetkit.recipes.model_choice import ModelChoice, has_weights
 from resnetkit.recipes.sampling import balance_for, holdout_for
@@ -30,7 +33,6 @@ from resnetkit.training.runtime import Runtime
 from resnetkit.training.stopping import SharedError
 
 TRAINING_SIDE = 128  # At this many pixels, layers learn nearly as much as at 224 for a third of the work.
-FIRST_HEAD_IMAGES = 128  # The first head only gives the layers a direction, so a sample is enough.
 FOR_LAYERS = tuple(f.name for f in (*fields(Optimisation), *fields(Augmentation)) if f.name != "flip")
 STAGES = {"last": 1, "auto": 2}  # that are trained; the head sees two
 WITHOUT_NORM = 0.2  # of the rate: no batch norm undoes the drift that a large step leaves in a layer
@@ -136,20 +138,32 @@ class Finetune(Recipe):
                 )
             return super().fit(classifier, dataset, trainer, save)
 
-        if self.unfreeze != "none":
-            sample = train.sample(max(FIRST_HEAD_IMAGES, 4 * len(dataset.classes)))
-            fit_axes(classifier, sample, trainer)
-            outputs = fit_head(classifier, head, sample, self, trainer)
-            trainer.processes.share(lambda: save(classifier))
-            batches = self.batches(classifier, train, trainer)
-            fast = trainer.runtime.fast(network, self.pixels(dataset), trainer.progress)
-            gain = SOFTENING if self.augmentation.min_area < 1 else 1
-            mean = trainer.decide("mean output", outputs.mean(0).tolist)
-            centred = _Centred(fast, torch.tensor(mean, device=trainer.runtime.device), gain)
-            trainer.fit(centred, batches, self, description="Training the layers")
         fit_axes(classifier, train, trainer)
         outputs = fit_head(classifier, head, train, self, trainer)
+        if self.unfreeze != "none":
+            share, frozen = trainer.processes.share, deepcopy(network.state_dict())
+            share(lambda: save(classifier))
+            # A resumed module no longer has its first weights to go back to.
+            choosing = self.unfreeze == "auto" and classifier.architecture is not None
+            validate = partial(share, lambda: scores_by_part(classifier, dataset, trainer.progress))
+            before = validate() if choosing else None
+            self._train_layers(classifier, dataset, trainer, outputs.mean(0))
+            fit_axes(classifier, train, trainer)
+            fit_head(classifier, head, train, self, trainer)
+            if before is not None and is_clearly_worse(validate(), before):
+                network.load_state_dict(frozen)
+                trainer.progress.note(
+                    "The trained layers are dropped, since the pretrained ones validate better. "
+                    "That makes the validation score a little hopeful."
+                )
         return [(train, evaluation_of(classifier, train, np.arange(len(train)), outputs))]
+
+    def _train_layers(self, classifier: Classifier, dataset: Dataset, trainer: Trainer, mean: Tensor) -> None:
+        batches = self.batches(classifier, dataset.train, trainer)
+        fast = trainer.runtime.fast(classifier.network, self.pixels(dataset), trainer.progress)
+        mean = torch.tensor(trainer.decide("mean output", mean.tolist), device=trainer.runtime.device)
+        gain = SOFTENING if self.augmentation.min_area < 1 else 1
+        trainer.fit(_Centred(fast, mean, gain), batches, self, description="Training the layers")
 
 
 def _size(dataset: Dataset, model: ModelChoice) -> tuple[int, int]:
