@@ -1,6 +1,7 @@
 """Whether a layer and its input fit the kernels, which take raw addresses and check nothing."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -103,33 +104,39 @@ class Convolution(NamedTuple):
 
 class Settings(NamedTuple):
     kernel: Sequence[int]
-    stride: tuple[int, int]
     padding: tuple[int, int]
     dilation: tuple[int, int]
+    extents: tuple[Extent, Extent]  # without the dilation
 
 
 def settings_of(value: Pending | Tensor | None, layer: Conv) -> Settings | None:
     """The layer's settings as numbers, if the kernels can run it on that input."""
-    weight = layer.weight
-    if value is None or not (readable(weight) and weight.dim() == 4 and weight.numel()):
+    weight, _, stride, padding, dilation, groups = layer
+    if value is None or not readable(weight):
         return None
-    if weight.shape[1] * layer.groups != value.shape[1] or convolution_obstacle(weight.shape, *layer[2:]):
+    padding = padding if isinstance(padding, str) else _pair(padding)
+    return _settings(value.shape[1:], weight.shape, _pair(stride), padding, _pair(dilation), groups)
+
+
+@lru_cache(maxsize=4096)
+def _settings(
+    picture: tuple[int, ...], weight: torch.Size, stride: Any, padding: Any, dilation: Any, groups: int
+) -> Settings | None:
+    if len(weight) != 4 or not weight.numel() or weight[1] * groups != picture[0]:
         return None
-    kernel, stride, padding, dilation = (
-        weight.shape[2:],
-        _pair(layer.stride),
-        layer.padding,
-        _pair(layer.dilation),
-    )
+    if convolution_obstacle(weight, stride, padding, dilation, groups):
+        return None
+    kernel = weight[2:]
     if padding == "valid":
-        padding = 0
+        padding = 0, 0
     elif padding == "same" and stride == (1, 1):
-        padding = [size // 2 * step for size, step in zip(kernel, dilation, strict=True)]
-    if isinstance(padding, str) or min(_pair(padding)) < 0 or min(*stride, *dilation) < 1:
+        padding = tuple(size // 2 * step for size, step in zip(kernel, dilation, strict=True))
+    if isinstance(padding, str) or min(padding) < 0 or min(*stride, *dilation) < 1:
         return None
-    axes = zip(value.shape[2:], kernel, _pair(padding), dilation, strict=True)
+    axes = zip(picture[1:], kernel, padding, dilation, strict=True)
     fits = all(side + 2 * pad > step * (size - 1) for side, size, pad, step in axes)
-    return Settings(kernel, stride, _pair(padding), dilation) if fits else None
+    extents = extents_of(picture[1:], kernel, stride, padding)
+    return Settings(kernel, padding, dilation, extents) if fits else None
 
 
 def checked_convolution(
@@ -139,8 +146,7 @@ def checked_convolution(
     settings = settings_of(value, layer)
     if value is None or settings is None or settings.dilation != (1, 1):
         return None
-    (images, inputs, *sides), outputs = value.shape, len(weight)
-    rows, columns = extents_of(sides, *settings[:3])
+    (images, inputs, _, _), outputs, (rows, columns) = value.shape, weight.shape[0], settings.extents
     if not _per_channel(outputs, bias):
         return None
     if norm is not None and not norm_fits(
