@@ -15,6 +15,7 @@ ACTIVATIONS = [
     nn.ReLU6(),
     nn.LeakyReLU(),
     nn.LeakyReLU(-0.3),
+    nn.LeakyReLU(True),  # meant as `inplace`, but it is a slope of 1
     nn.Hardswish(),
     nn.SiLU(),
     nn.GELU(),
@@ -24,8 +25,8 @@ ACTIVATIONS = [
 
 @pytest.mark.parametrize("activation", ACTIVATIONS, ids=str)
 def test_every_value_and_slope(activation):
-    special = torch.tensor([0, 6, 1e-20, -1e-20, 100, -100, 1e12, -1e12])
-    x = torch.cat([torch.linspace(-20, 20, 4088), special]).view(1, 16, 16, 16).requires_grad_()
+    special = torch.tensor([0, 6, 3, -3, 1e-20, -1e-20, 100, -100, 1e12, -1e12])
+    x = torch.cat([torch.linspace(-20, 20, 4086), special]).view(1, 16, 16, 16).requires_grad_()
     model, exact = nn.Sequential(nn.MaxPool2d(1), activation), x.detach().double().requires_grad_()
     launches = reading_kernel.launches
     ours, expected = rewritten(model, x)(x), model(exact)
@@ -61,7 +62,7 @@ class Mixed(nn.Module):
 
 @settings(max_examples=50)
 @given(
-    activation=st.sampled_from(ACTIVATIONS[4:]),  # At a kink, rounding may pick either slope.
+    activation=st.sampled_from(ACTIVATIONS[-3:]),  # At a kink, rounding may pick either slope.
     width=st.integers(2, 34),
     size=st.tuples(st.integers(5, 12), st.integers(5, 12)),
     stride=st.integers(1, 2),

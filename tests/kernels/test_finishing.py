@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from resnetkit.acceleration import accelerate
+from resnetkit.acceleration import accelerate, freeze
 from resnetkit.kernels import finishing
 from resnetkit.kernels.convolution import convolution_kernel
 from resnetkit.models.blocks import Bottleneck, PreActBlock, ResidualBlock
@@ -86,6 +86,15 @@ def test_a_change_between_calls_is_seen(change):
     for _ in range(2):
         assert_agrees(fast, x)
     assert_agrees(fast, torch.randn(3, 3, 7, 16))
+
+
+def test_frozen_depthwise_weights_of_any_layout():
+    model, x = nn.Sequential(nn.Conv2d(3, 16, 1), nn.Conv2d(16, 16, 3, groups=16)), torch.randn(2, 3, 8, 8)
+    model[1].weight.data = model[1].weight.data.mT
+    frozen = freeze(model)
+    for _ in range(3):
+        assert_agrees(frozen, x, model)
+        torch.full((16, 1, 3, 3), torch.nan)  # It takes the place of any copy that the call has freed.
 
 
 def test_an_earlier_result_is_not_overwritten():

@@ -65,7 +65,7 @@ class Frozen(nn.Module):
             recorded = record(self._fast.original, x[:1].detach().clone())
             rewriter = Rewriter(recorded, self._fast._precision)
             rewritten = rewriter.rewrite()
-            weakref.finalize(self, _dismantle, recorded, rewritten)
+            weakref.finalize(self, _dismantle, recorded, rewritten).atexit = False
             self._graphs[key] = rewritten.forward, rewriter.coverage
         return self._graphs[key]
 

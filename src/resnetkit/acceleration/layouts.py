@@ -26,9 +26,7 @@ def _in_layout(x: Tensor, layout: torch.memory_format) -> Tensor:
 def exposed(value: Any, layout: torch.memory_format) -> Tensor:
     """A map that any code may view, keep or change in place."""
     x = tensor(value)
-    if (
-        isinstance(value, Pending) and value.activation == RELU and x.requires_grad
-    ):  # The backward pass reads this one.
+    if isinstance(value, Pending) and value.activation == RELU and x.requires_grad:  # Backward reads it.
         return x.clone(memory_format=layout)
     return _in_layout(x, layout)
 

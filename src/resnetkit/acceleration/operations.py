@@ -152,8 +152,8 @@ def _is_linear_on_pixels(node: fx.Node) -> bool:
 
 def _activation(node: fx.Node) -> Activation | None:
     name = name_of(node).removesuffix("_")
-    settings = [*node.args[1:], *(each for key, each in node.kwargs.items() if key != "inplace")]
-    match name, [each for each in settings if not isinstance(each, bool)]:
+    before_inplace = node.args[1 : 1 + {"leaky_relu": 1, "hardtanh": 2}.get(name, 0)]
+    match name, [*before_inplace, *(each for key, each in node.kwargs.items() if key != "inplace")]:
         case ("relu" | "relu6" | "hardswish" | "silu" | "gelu", []):
             return Activation(Curve[name.upper()])
         case ("hardtanh", [0, 6]):

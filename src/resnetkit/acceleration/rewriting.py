@@ -190,10 +190,10 @@ class Rewriter:
     def _linear_chain(self, node: fx.Node) -> list[fx.Node]:
         """Linear layers with activations between them."""
         activation: Any = self._only_user(node)
-        following: Any = (self._is(activation, Kind.ACTIVATION) and self._only_user(activation)) or None
-        return (
-            [node, activation, *self._linear_chain(following)] if self._is(following, Kind.LINEAR) else [node]
-        )
+        following: Any = self._only_user(activation) if self._is(activation, Kind.ACTIVATION) else None
+        if not self._is(following, Kind.LINEAR):
+            return [node]
+        return [node, activation, *self._linear_chain(following)]
 
     def _fuse_linear(self, chain: list[fx.Node]) -> None:
         layers = [self.operations[node].layer for node in chain]

@@ -30,10 +30,10 @@ class Products(NamedTuple):
     link_count: int
     ring: int
     step: int  # floats from one tile's window to the next
-    taps: int  # the weights [taps, channels], or their gradient
     results: int  # [tiles, channels]
     result_tile: int
     channels: int
+    taps: int  # the weights [taps, channels], or their gradient
 
 
 def _linked(products: Any, channel: Value) -> Any:
@@ -102,16 +102,12 @@ def _convolve_row(job: Any, image: int, row: int, scratch: int, share: int) -> N
         tiles = (sink.width - x + columns.tile - 1) // columns.tile * (y < sink.height)
         for tile in range(0, tiles, ABREAST):
             step, left = columns.step * layout.window_tile, x + tile * columns.tile
-            windows = links, count, scratch + tile * step, step
+            operands = links, count, scratch + tile * step, step, results.data, results.pixel, layout.span
             if job.partner.data:
                 read_run(job.partner, Run(image, y, left, columns.tile, ABREAST, 0, layout.span), results)
-                _add_to_gradient(
-                    Products(*windows, scratch + layout.gradient, results.data, results.pixel, layout.span)
-                )
+                _add_to_gradient(Products(*operands, scratch + layout.gradient))
             if sink.data:
-                _apply_weights(
-                    Products(*windows, scratch + layout.packed, results.data, results.pixel, layout.span)
-                )
+                _apply_weights(Products(*operands, scratch + layout.packed))
                 run = Run(image, y, left, columns.tile, min(ABREAST, tiles - tile), 0, layout.span)
                 write_run(sink, run, results, share)
 
@@ -129,9 +125,8 @@ def convolve_depthwise(job: Any, scratch: int, share: int) -> None:
         kept = 0 if line == first or row == 0 else max(rows.window - rows.step, 0)
         for y in range(row * rows.step + kept, row * rows.step + rows.window):
             run = Run(image, rows.origin + y, columns.origin, 1, layout.window_run, 0, layout.span)
-            _read_row(
-                job.source, run, Strip(scratch + y % rows.window * layout.window_place, 0, layout.window_tile)
-            )
+            ring = Strip(scratch + y % rows.window * layout.window_place, 0, layout.window_tile)
+            _read_row(job.source, run, ring)
         _convolve_row(job, image, row, scratch, share)
     if job.partner.data:
         _move_weights(job, job.gradients + share * job.weight_size, scratch + layout.gradient, False)

@@ -35,7 +35,10 @@ def on_grids(
         longer.append(side % step * exact)
 
     def convolved(grids: Tensor, axis: int) -> Tensor:
-        """The grids are [images, down, across, height, width, channels]."""
+        """The grids are [images, down, across, height, width, channels].
+
+        If only the first `longer[axis]` of them reach the last pixel along an axis, the rest go apart.
+        """
         if axis == 2:
             made = convolve(grids.flatten(0, 2).permute(0, 3, 1, 2), inner)
             return made.permute(0, 2, 3, 1).unflatten(0, grids.shape[:3])

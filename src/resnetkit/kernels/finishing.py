@@ -121,7 +121,7 @@ class FinishedConvolution:
         sink = new_sink(out, out, None, Kind.FINISHED, *steps, Curve.RELU * self.activated)
         constant = constants.get(id(layer.weight))
         forward = plan(shape, weight.stride(), False, torch.get_num_threads(), constant is not None)
-        lasting = constant or weight is layer.weight
+        lasting = forward.prepacked or weight is layer.weight
         if constant and forward.prepacked:
             weight = constant.packed_for(forward, weight)
         convolving = prepare_convolution(forward, given.source(), weight, sink)

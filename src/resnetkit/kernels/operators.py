@@ -98,16 +98,14 @@ def add(first: Any, second: Any) -> Any:
 
 
 def average_pool(value: Any, layer: AveragePool) -> Any:
-    return convolution(
-        value, averaging(layer, value.shape[1], value.raw if isinstance(value, Pending) else value)
-    )
+    like = value.raw if isinstance(value, Pending) else value
+    return convolution(value, averaging(layer, value.shape[1], like))
 
 
 def max_pool(value: Any, layer: MaxPool) -> Any:
-    reorders = isinstance(value, Pending) and (
-        value.residual is not None or value.activation.curve > Curve.RELU
-    )
-    x = pending(tensor(value) if reorders else value)
+    if isinstance(value, Pending) and (value.residual is not None or value.activation.curve > Curve.RELU):
+        value = tensor(value)  # These may change the order of the raw values.
+    x = pending(value)
     if x is not None:
         extents = extents_of(
             x.raw.shape[2:], layer.kernel_size, layer.stride or layer.kernel_size, layer.padding
