@@ -16,7 +16,7 @@ FORMAT = 2
 MAX_BYTES = 1_000_000
 
 # In format 1, `finetune` had these settings too. Those that are not kept have new meanings or defaults.
-GONE = ("trust_last_stage", "layer_lr", "stages", "mirrored_images", "check_mirror")
+GONE = ("good_enough", "trust_last_stage", "layer_lr", "stages", "mirrored_images", "check_mirror")
 KEPT = {
     "recipe": (
         "name",
