@@ -120,6 +120,11 @@ def test_curves_skip_records_without_a_score():
     ]
 
 
+def test_a_score_that_was_taken_once_gets_no_chart():
+    records = [{"epoch": 1, "loss": 2.0}, {"epoch": 2, "loss": 1.0, "validation_accuracy": 0.5}]
+    assert [chart.title for chart in training_charts(records, "accuracy")] == ["Loss"]
+
+
 def test_curves_say_where_another_phase_begins():
     records = [{"phase": phase, "epoch": epoch, "loss": 1.0} for phase, epoch in [(0, 1), (0, 2), (1, 3)]]
     assert "begins after epoch 2." in training_charts(records, "accuracy")[0].caption

@@ -47,7 +47,8 @@ def test_several_labels_train_resume_and_score_as_scikit_learn_does():
     assert run.mean_average_precision > 0.9 and "validation_mean_average_precision" in records_of(run)[0]
     with pytest.raises(KeyboardInterrupt):
         rk.train("data.npz", out="run", progress=stop_at(11), **SMALL)
-    assert same_model(rk.resume("run", progress=Listener()), run)
+    assert same_model(rk.resume("run", progress=(heard := Listener())), run)
+    assert heard.notes[0].startswith("Task: multi-label, since the labels were read so before.")
 
 
 @pytest.mark.parametrize(

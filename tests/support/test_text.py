@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from resnetkit.support.plain import to_json
-from resnetkit.support.text import duration, printable, without_folders
+from resnetkit.support.text import duration, printable, some, without_folders
 
 
 @given(st.text(st.characters(exclude_categories=())))
@@ -54,3 +54,8 @@ def test_only_the_folders_of_absolute_paths_are_dropped(text, paths, expected):
         return re.sub(r"(?<!\S)/", "C:/", text).replace("/", "\\") if os.name == "nt" else text
 
     assert without_folders(native(text), map(native, paths)) == native(expected)
+
+
+def test_names_with_commas_can_be_told_apart():
+    assert some(["sea", "1,200 trees"]) == "sea, 1,200 trees"
+    assert some(["Sea, open", "trees", "hill"], 2) == "Sea, open; trees and 1 more"

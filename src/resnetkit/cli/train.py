@@ -44,8 +44,7 @@ def train(
         str | None,
         typer.Option(
             metavar="R",
-            help="quick (the default for small images), accurate, finetune (the default for photos), "
-            "scratch, tutorial or paper.",
+            help=f"One of {', '.join(RECIPES)}. By default quick for small images, and finetune for photos.",
             autocompletion=lambda: list(RECIPES),
         ),
     ] = None,

@@ -22,7 +22,7 @@ def prepare(progress: Progress) -> None:
         return
     first_time = not all(Entry(kernel.function).read() for kernel in KERNELS)
     if first_time:
-        progress.note("Compiling the CPU kernels. This happens once, and they are cached for later runs.")
+        progress.log("Compiling the CPU kernels. This happens once, and they are cached for later runs.")
     with (progress if first_time else Progress()).task("Compiling", len(KERNELS), "kernels") as advance:
         for kernel in KERNELS:
             kernel.compile()

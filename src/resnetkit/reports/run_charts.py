@@ -22,7 +22,7 @@ MOST_POINTS = 1500  # in a scatter plot, which keeps the page small
 
 
 def training_charts(records: Records, metric: str) -> list[Chart]:
-    """Loss and the headline score against the epoch."""
+    """Loss and the headline score against the epoch. A lone point is no curve, and gets no chart."""
 
     def curves(key: str) -> list[Series]:
         found = []
@@ -42,7 +42,7 @@ def training_charts(records: Records, metric: str) -> list[Chart]:
         Chart("Loss", x, Axis("loss", limits=(0, None)), curves("loss"), caption),
         Chart(metric_name(metric), x, y, curves(metric), caption),
     ]
-    return [chart for chart in charts if chart.series]
+    return [chart for chart in charts if sum(len(series.x) for series in chart.series) > 1]
 
 
 def threshold_charts(metrics: Metrics, scores: Sequence[ClassScore]) -> list[Chart]:

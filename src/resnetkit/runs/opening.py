@@ -60,6 +60,8 @@ def _open_data(
 
     def announce(size: tuple[int, int], task: str, reason: str) -> None:
         name, why = choose_recipe(size, overrides, module)
+        if overrides.values.get("from_data", {}).get("task") == task:  # Only a stored config asked for it.
+            reason = "the labels were read so before"
         notes.open(f"Task: {task}, since {reason}. Recipe: {name}{why}.")
         check_for_recipe(name, overrides, folder)
 

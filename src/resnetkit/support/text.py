@@ -35,10 +35,10 @@ def sides(size: tuple[int, int]) -> str:
 
 
 def some(names: list[str], shown: int = 5) -> str:
-    """The first few of `names`, for a message."""
-    return ", ".join(map(printable, names[:shown])) + (
-        f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    )
+    """The first few of `names`, for a message. Semicolons part those that hold commas themselves."""
+    first = [printable(name) for name in names[:shown]]
+    listed = ("; " if any(", " in name for name in first) else ", ").join(first)
+    return listed + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
 
 
 def without_folders(text: str, paths: Iterable[str]) -> str:
