@@ -84,7 +84,10 @@ class Split:
         """A random uint64 for each picture, shared by those that stay together: look-alikes and groups."""
         dataset = self.dataset
         area = dataset.store.sizes[self.rows].prod(axis=1)
-        seniority = np.lexsort((self.fingerprints, np.array([len(name) for name in self.names]), -area))
+        # Low keys are held out, so a burst must not take its lowest. Look-alikes alone still do, because
+        # stored checkpoints resume only on the split that they began with.
+        ties = self.fingerprints.byteswap() if with_bursts else self.fingerprints
+        seniority = np.lexsort((ties, np.array([len(name) for name in self.names]), -area))
         groups = [dataset.groups[row] for row in self.rows.tolist()] if dataset.groups else []
         alike = [dataset.store.look_alikes.groups[self.rows]]
         if with_bursts:

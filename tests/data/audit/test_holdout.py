@@ -72,6 +72,15 @@ def test_a_burst_stays_on_one_side():
     assert held(True) == {0, 4} != held(False)
 
 
+def test_a_burst_is_no_likelier_to_be_held_out_than_one_picture():
+    """The lowest of six keys lies below 15% six times in ten."""
+    scenes = np.random.default_rng(0).integers(0, 200, (100, 1, 16, 16))
+    shots = scenes + np.random.default_rng(1).integers(0, 56, (100, 6, 16, 16))
+    data = open_dataset((shots.reshape(600, 16, 16).astype(np.uint8), np.arange(600) // 300))
+    assert len(set(data.train.group_keys(with_bursts=True))) == 100
+    assert 0.06 < len(data.with_validation(bursts=True).splits["validation"]) / 600 < 0.26
+
+
 def test_a_fixed_cameras_pictures_are_no_burst():
     noise = np.random.default_rng(0).integers(0, 60, (200, 12, 12, 3), np.uint8).repeat(8, 1).repeat(8, 2)
     data = open_dataset((np.asarray(photo(0).resize((96, 96))) // 4 * 3 + noise, np.arange(200) % 2))
