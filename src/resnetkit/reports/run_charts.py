@@ -42,7 +42,7 @@ def training_charts(records: Records, metric: str) -> list[Chart]:
         Chart("Loss", x, Axis("loss", limits=(0, None)), curves("loss"), caption),
         Chart(metric_name(metric), x, y, curves(metric), caption),
     ]
-    return [chart for chart in charts if sum(len(series.x) for series in chart.series) > 1]
+    return [chart for chart in charts if sum(np.size(series.x) for series in chart.series) > 1]
 
 
 def threshold_charts(metrics: Metrics, scores: Sequence[ClassScore]) -> list[Chart]:
