@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import statistics
 import tomllib
 from contextlib import nullcontext
@@ -191,6 +192,13 @@ def test_a_table_corrected_in_a_spreadsheet_gives_the_run_of_corrected_data(tabl
     Path("fixed.csv").write_text(f"id,label\n{ids['0.png']},grun\n")
     with pytest.raises(rk.UserError, match=r"Line 2 of .*Did you mean grün"):
         train(table, corrections="fixed.csv")
+
+
+def test_a_correction_may_name_its_picture_from_the_current_folder(table):
+    dataset = open_dataset(Path(table).absolute())
+    Path("fixed.csv").write_text(f"path,label\n{os.path.relpath(Path(table).parent / '0.png')},=red\n")
+    changed = corrected(dataset, ["fixed.csv"], Listener()).labels != dataset.labels
+    assert [Path(dataset.store.images.names[row]).name for row in np.flatnonzero(changed)] == ["0.png"]
 
 
 def test_a_runs_config_on_other_data_keeps_what_was_asked_and_chooses_the_rest_again(data):

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -90,6 +91,9 @@ def corrected(dataset: Dataset, tables: Sequence[str], progress: Progress) -> Da
     for table in tables:
         for line, cells in _read(Path(table)):
             path, text = cells.get("path", ""), cells.get("label", "")
+            if path and path not in rows:  # It may count from the current folder, as `predict` prints it.
+                located = as_text(os.path.abspath(path))  # noqa: PTH100 (Links keep their names.)
+                path = located if located in rows else path
             found = rows.get(cells.get("id") or path, [])
             try:
                 if not found:
