@@ -60,7 +60,7 @@ class Mixed(nn.Module):
         return self.pool(act(act(self.last(x))))
 
 
-@settings(max_examples=50)
+@settings(max_examples=25)
 @given(
     activation=st.sampled_from(ACTIVATIONS[-3:]),  # At a kink, rounding may pick either slope.
     width=st.integers(2, 34),

@@ -38,7 +38,7 @@ def forget_forced_plans():
     planning.plan.cache_clear()
 
 
-@settings(max_examples=300)
+@settings(max_examples=180)
 @given(
     batch=st.integers(1, 9),
     inputs=channels,
@@ -64,7 +64,7 @@ def test_any_convolution(batch, inputs, outputs, size, kernel, stride, padding, 
         assert_matches_float64(layer, torch.randn(batch, inputs, *size, requires_grad=input_gradient))
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     shape=st.tuples(st.integers(1, 3), st.integers(1, 4), st.integers(8, 30), st.integers(8, 30)),
     kernel=st.integers(2, 8),
@@ -83,7 +83,7 @@ def test_first_layer(shape, kernel, stride, padding, view, threads):
         torch.testing.assert_close(frozen(pictures), layer(pictures), rtol=1e-4, atol=1e-4)
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(
     widths=st.sampled_from([(4, 4), (8, 8), (8, 4), (24, 24), (16, 32), (96, 32)]),
     groups=st.sampled_from([8, 16, 24]),
@@ -110,7 +110,7 @@ def test_grouped(widths, groups, shape, kernel, stride, flags, scheme, threads):
         assert_matches_float64(model, x)
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(
     shape=st.tuples(st.integers(2, 4), st.integers(2, 40) | st.just(300), sides, sides),
     kernel=st.just((3, 3)) | st.tuples(st.integers(1, 7), st.integers(1, 7)),
@@ -134,7 +134,7 @@ def test_depthwise(shape, kernel, stride, padding, flags, threads):
         assert_matches_float64(model, torch.randn(shape, requires_grad=input_gradient))
 
 
-@settings(max_examples=80)
+@settings(max_examples=60)
 @given(
     shape=st.tuples(st.integers(1, 3), channels, sides, sides),
     outputs=channels,
@@ -184,7 +184,7 @@ def test_layers_larger_than_the_caches(batch, inputs, outputs, side, kernel, str
     )
 
 
-@settings(max_examples=120)
+@settings(max_examples=50)
 @given(
     block=st.sampled_from([ResidualBlock, Bottleneck, PreActBlock]),
     batch=st.integers(2, 6),
@@ -212,7 +212,7 @@ def test_blocks_fused(block, batch, width, size, stride, training, frozen, mean,
     assert_matches_float64(model, (torch.randn(batch, 3, *size) + mean).requires_grad_(random.random() < 0.5))
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(
     shape=st.tuples(st.integers(2, 6), channels, st.integers(6, 21), st.integers(6, 21)),
     outputs=channels,

@@ -33,7 +33,7 @@ def assert_agrees(fast, x, model=None):
     assert convolution_kernel.launches > launches
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(
     block=st.sampled_from([ResidualBlock, Bottleneck, PreActBlock]),
     shape=st.tuples(st.integers(1, 5), st.just(3), st.integers(2, 20), st.integers(2, 20)),

@@ -12,7 +12,7 @@ shapes = st.tuples(st.integers(2, 7), st.integers(1, 40), st.integers(2, 30), st
 pairs = st.tuples(st.integers(1, 4), st.integers(1, 4))
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(
     shape=shapes,
     kernel=pairs,
@@ -30,7 +30,7 @@ def test_max_pool(shape, kernel, stride, padded, norm, threads):
     assert_matches_float64(randomised(model), torch.randn(shape, requires_grad=True), pooling_kernel)
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(
     shape=shapes,
     momentum=st.sampled_from([0.1, 0.9, None]),

@@ -52,6 +52,7 @@ def test_the_other_vector_width():
         "tests/kernels/test_pooling_and_norm.py",
         "tests/kernels/test_finishing.py",
         "tests/kernels/test_int16.py",
+        "tests/kernels/test_activations.py::test_every_value_and_slope",
     )
     assert " passed" in python("-m", "pytest", "-qx", *tests, RESNETKIT_LANES=str(24 - LANES))
 

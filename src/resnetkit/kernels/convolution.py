@@ -121,17 +121,17 @@ def _multiply(job: Job, block: Block, part: Part, scratch: int, for_weights: boo
             weights = Panel(packed + at, PANEL)
             soon = packed + (at + stride if columns > PANEL else following)
             results = Panel(scratch + layout.results + table[p + 2] + panel * PANEL, layout.result_tile)
-            ahead = next_piece(scratch + layout.streams)
+            prefetched = next_piece(scratch + layout.streams)
             if not for_weights:
                 left, adding = Left(windows.data, windows.row, 1), add or table[p + 4] > 0
                 rounded = int16 * (depth > 0)  # A product of no depth has no scales to read.
-                matmul(left, weights, results, block.tiles, columns, steps, adding, soon, ahead, rounded)
+                matmul(left, weights, results, block.tiles, columns, steps, adding, soon, prefetched, rounded)
             elif depth > 0:
                 if int16:
                     given, results = results, Panel(scratch + layout.right, PANEL)
                     round_columns(given, results, block.tiles, PANEL)
                 left = Left(windows.data, 1, windows.row)
-                matmul(left, results, weights, depth, columns, steps, add, soon, ahead, int16)
+                matmul(left, results, weights, depth, columns, steps, add, soon, prefetched, int16)
 
 
 @helper

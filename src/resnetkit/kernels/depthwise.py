@@ -7,7 +7,7 @@ so a thread keeps whole rows of the source in a ring, and takes the products fro
 from typing import Any, NamedTuple
 
 from resnetkit.kernels.launch import helper, portion, subroutine
-from resnetkit.kernels.maps import Run, Source, Strip
+from resnetkit.kernels.maps import Scanline, Source, Strip
 from resnetkit.kernels.passes import read_run, run_length, write_run
 from resnetkit.kernels.processor import ABREAST, LANES
 from resnetkit.kernels.simd import (
@@ -82,10 +82,10 @@ def _move_weights(job: Any, weight: int, packed: int, pack: bool) -> None:
 
 
 @helper
-def _read_row(source: Source, run: Run, ring: Strip) -> None:
+def _read_row(source: Source, run: Scanline, ring: Strip) -> None:
     longest = run_length(run.channels)
     for x in range(0, run.pixels, longest):
-        part = Run(run.image, run.top, run.left + x, 1, min(longest, run.pixels - x), 0, run.channels)
+        part = Scanline(run.image, run.top, run.left + x, 1, min(longest, run.pixels - x), 0, run.channels)
         read_run(source, part, Strip(ring.data + x * ring.pixel, 0, ring.pixel))
 
 
@@ -104,11 +104,13 @@ def _convolve_row(job: Any, image: int, row: int, scratch: int, share: int) -> N
             step, left = columns.step * layout.window_tile, x + tile * columns.tile
             operands = links, count, scratch + tile * step, step, results.data, results.pixel, layout.span
             if job.partner.data:
-                read_run(job.partner, Run(image, y, left, columns.tile, ABREAST, 0, layout.span), results)
+                read_run(
+                    job.partner, Scanline(image, y, left, columns.tile, ABREAST, 0, layout.span), results
+                )
                 _add_to_gradient(Products(*operands, scratch + layout.gradient))
             if sink.data:
                 _apply_weights(Products(*operands, scratch + layout.packed))
-                run = Run(image, y, left, columns.tile, min(ABREAST, tiles - tile), 0, layout.span)
+                run = Scanline(image, y, left, columns.tile, min(ABREAST, tiles - tile), 0, layout.span)
                 write_run(sink, run, results, share)
 
 
@@ -124,7 +126,7 @@ def convolve_depthwise(job: Any, scratch: int, share: int) -> None:
         image, row = divmod(line, rows.tiles)
         kept = 0 if line == first or row == 0 else max(rows.window - rows.step, 0)
         for y in range(row * rows.step + kept, row * rows.step + rows.window):
-            run = Run(image, rows.origin + y, columns.origin, 1, layout.window_run, 0, layout.span)
+            run = Scanline(image, rows.origin + y, columns.origin, 1, layout.window_run, 0, layout.span)
             ring = Strip(scratch + y % rows.window * layout.window_place, 0, layout.window_tile)
             _read_row(job.source, run, ring)
         _convolve_row(job, image, row, scratch, share)

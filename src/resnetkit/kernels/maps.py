@@ -92,7 +92,7 @@ class Sink(NamedTuple):
     choices: int = 0  # uint8; if given, `data` and `sums` get only the largest result of each 2x2 window
 
 
-class Run(NamedTuple):
+class Scanline(NamedTuple):
     """Pixels along a row, `step` apart, and a range of their channels."""
 
     image: int

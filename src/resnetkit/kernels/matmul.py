@@ -57,8 +57,8 @@ def _register_tile(
     for r, j in sums:
         if j % LINE == 0:
             result.prefetch(r * c.row + j)
-    for left, right, ahead in walk(depth, (a.data, a.column), b, soon, unroll=4):
-        ahead.prefetch(0, level=2)
+    for left, right, next_row in walk(depth, (a.data, a.column), b, soon, unroll=4):
+        next_row.prefetch(0, level=2)
         row_of_b = {j: right[j] for j in columns}
         for r in range(rows):
             number = left.broadcast(r * a.row)
@@ -114,22 +114,22 @@ def matmul(
     depth: int,
     add: bool,
     next_b: int,
-    ahead: Span,
+    prefetched: Span,
     int16: int,
 ) -> None:
     """c[rows, columns] (+)= a[rows, depth] @ b[depth, columns], for one panel of whole vectors.
 
     b stays in the first-level cache while the rows of a pass it. They are shared out evenly, since
     a last tile of one or two rows could not keep the multipliers busy. The memory bus is idle
-    meanwhile, so each tile fetches a little of the next product's panel and of `ahead`.
+    meanwhile, so each tile fetches a little of the next product's panel and of `prefetched`.
     In `int16`, a and b are rounded, and the depth is in words.
     """
     tiles = (rows + ROWS - 1) // ROWS
     short, longer = divmod(rows, tiles)
-    piece = (ahead.floats // tiles + LINE - 1) // LINE * LINE
+    piece = (prefetched.floats // tiles + LINE - 1) // LINE * LINE
     top, step = 0, (PANEL + tiles - 1) // tiles
     for tile in range(tiles):
-        _prefetch(ahead.start + tile * piece, min(piece, ahead.floats - tile * piece))
+        _prefetch(prefetched.start + tile * piece, min(piece, prefetched.floats - tile * piece))
         height = short + (tile < longer)
         left, result = Left(a.data + top * a.row, a.row, a.column), Panel(c.data + top * c.row, c.row)
         _tile(left, b, result, Panel(next_b + tile * step * depth, step), height, columns, depth, add, int16)

@@ -7,7 +7,7 @@ import torch
 from resnetkit.kernels.activations import Curve
 from resnetkit.kernels.launch import address, helper, kernel, portion, subroutine
 from resnetkit.kernels.maps import (
-    Run,
+    Scanline,
     Sink,
     Source,
     Strip,
@@ -27,14 +27,14 @@ def shares_for(tensor: torch.Tensor) -> int:
 
 
 @subroutine
-def read_run(source: Source, run: Run, strip: Strip) -> None:
+def read_run(source: Source, run: Scanline, strip: Strip) -> None:
     read_pixels(source, run, strip)
     if source.curve > Curve.RELU:
         activate_pixels(source, run, strip)
 
 
 @subroutine
-def write_run(sink: Sink, run: Run, strip: Strip, share: int) -> None:
+def write_run(sink: Sink, run: Scanline, strip: Strip, share: int) -> None:
     if sink.curve > Curve.RELU:  # The strip may be the caller's gradient, so the sink's map takes its place.
         pixel = (run.image * sink.height + run.top) * sink.width + run.left
         gated = Strip(sink.data + pixel * sink.channels + run.channel, 0, run.step * sink.channels)
@@ -49,10 +49,10 @@ def run_length(channels: int) -> int:
 
 
 @helper
-def _run_at(line: int, x: int, height: int, width: int, channels: int, whole: int) -> tuple[Run, Strip]:
+def _run_at(line: int, x: int, height: int, width: int, channels: int, whole: int) -> tuple[Scanline, Strip]:
     """The run that starts at a pixel of a line, and where it lies in a whole map of that shape."""
     image, y = divmod(line, height)
-    run = Run(image, y, x, 1, min(run_length(channels), width - x), 0, channels)
+    run = Scanline(image, y, x, 1, min(run_length(channels), width - x), 0, channels)
     return run, Strip(whole + (line * width + x) * channels, 0, channels)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from resnetkit.kernels import maps, winograd
 from resnetkit.kernels.launch import helper, subroutine
-from resnetkit.kernels.maps import Run, Sink, Source, Strip
+from resnetkit.kernels.maps import Scanline, Sink, Source, Strip
 from resnetkit.kernels.passes import read_run, write_run
 from resnetkit.kernels.processor import LANES
 from resnetkit.kernels.schemes import Axis
@@ -80,7 +80,9 @@ def read_tiles(
         top, left = rows.origin + row * rows.step, columns.origin + column * columns.step
         at = out.data + done * out.tile
         if transformed:
-            run = Run(image, top, left, 1, side * (tiles - 1) + columns.window, block.channel, block.channels)
+            run = Scanline(
+                image, top, left, 1, side * (tiles - 1) + columns.window, block.channel, block.channels
+            )
             places = Strip(at, WINDOW * out.place, out.place)
             if columns.window == WINDOW:
                 maps.read_window_columns(source, run, strip)
@@ -91,7 +93,7 @@ def read_tiles(
         else:
             for y in range(top, top + rows.window):
                 for x in range(left, left + columns.window):
-                    run = Run(image, y, x, columns.step, tiles, block.channel, block.channels)
+                    run = Scanline(image, y, x, columns.step, tiles, block.channel, block.channels)
                     read_run(source, run, Strip(at, 0, out.tile))
                     at += out.place
         done += tiles
@@ -111,7 +113,7 @@ def write_tiles(
             _tile_rows(side, places, results.tile, strip, side * strip.pixel, tiles, block.channels)
             shrink = 2 if sink.choices else 1
             pixels = min(side * tiles // shrink, sink.width - left // shrink)
-            run = Run(image, top // shrink, left // shrink, 1, pixels, block.channel, block.channels)
+            run = Scanline(image, top // shrink, left // shrink, 1, pixels, block.channel, block.channels)
             if sink.choices:
                 maps.write_pooled_columns(sink, run, strip, share)
             else:
@@ -120,7 +122,7 @@ def write_tiles(
             for y in range(top, min(top + rows.tile, sink.height)):
                 for x in range(left, left + columns.tile):
                     inside = tiles - (x + (tiles - 1) * columns.tile >= sink.width)
-                    run = Run(image, y, x, columns.tile, inside, block.channel, block.channels)
+                    run = Scanline(image, y, x, columns.tile, inside, block.channel, block.channels)
                     write_run(sink, run, Strip(at, 0, results.tile), share)
                     at += results.place
         done += tiles
