@@ -326,8 +326,8 @@ def test_how_to_read_the_data_reaches_the_reader(line, option, run):
 
 
 def test_the_options_of_an_onnx_export(run, monkeypatch):
-    limits = []
-    monkeypatch.setattr(building, "require_faithful", lambda _, max_drop: limits.append(max_drop))
+    limits, compare = [], building.compare
+    monkeypatch.setattr(building, "compare", lambda *given: limits.append(given[-1]) or compare(*given))
     done = run(f"export model --out a.onnx {ONNX_OPTIONS}")
     graph = onnx.load(done / "a.onnx")
     facts = {entry.key: json.loads(entry.value) for entry in graph.metadata_props}
