@@ -48,7 +48,7 @@ class Recipe(Optimisation):
     default_model: ClassVar[str]
     model_settings: ClassVar[tuple[str, ...] | None] = None  # The model options that it takes, if not all.
     published: ClassVar[bool] = False  # It keeps float32, every picture and its own flips, whatever the data.
-    int16: ClassVar[bool] = False  # It has been seen to lose no accuracy in int16.
+    int16: ClassVar[bool] = False  # It trains in int16 where that is faster.
 
     size: Size  # Height and width. One number stands for both.
     normalise: Literal["channels", "pixels", "half", "imagenet"] = "channels"
