@@ -26,7 +26,7 @@ from resnetkit.inference.prediction.views import Views
 from resnetkit.inference.weights import fit, network_with
 from resnetkit.models import Architecture
 from resnetkit.models.describing import Changed, described
-from resnetkit.support.errors import UserError
+from resnetkit.support.errors import UserError, first_line
 from resnetkit.support.progress import SILENT, Progress
 from resnetkit.support.validation import validated
 from resnetkit.tasks import SingleLabel, Task, task_named
@@ -171,7 +171,7 @@ class Classifier:
         try:
             outputs = classifier.scorer.score(np.zeros((1, *made.shape), made.pixel_format.dtype)).logits
         except RuntimeError as error:
-            cause = str(error).partition("\n")[0]
+            cause = first_line(error)
             raise UserError(f"The module cannot take pictures of size {size}: {cause}") from error
         if outputs.shape[1] == 1 and kind is SingleLabel:
             raise UserError(

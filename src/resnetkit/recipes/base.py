@@ -198,9 +198,15 @@ def blank(preprocessing: Preprocessing, device: torch.device) -> Tensor:
     return torch.zeros(1, len(preprocessing.mean), *preprocessing.size, device=device)
 
 
+def outputs_and_targets(
+    classifier: Classifier, split: Split, progress: Progress = SILENT
+) -> tuple[Tensor, Tensor]:
+    outputs = torch.cat([batch.logits for batch in score_split(classifier, split, "Validating", progress)])
+    return outputs, torch.tensor(classifier.task.targets(split.labels))
+
+
 def validation_scores(classifier: Classifier, split: Split) -> dict[str, float]:
     """Scores for the curves. They decide nothing: the last weights are kept."""
-    task, targets = classifier.task, torch.tensor(classifier.task.targets(split.labels))
-    outputs = torch.cat([batch.logits for batch in score_split(classifier, split, "Scoring", SILENT)])
+    task, (outputs, targets) = classifier.task, outputs_and_targets(classifier, split)
     loss = task.loss()(outputs, targets).item()
     return {f"validation_{task.metric}": task.measure(outputs, targets), "validation_loss": loss}

@@ -15,6 +15,11 @@ class UserError(Exception):
     """Bad input or a missing resource. The command prints the message alone, without a traceback."""
 
 
+def first_line(error: BaseException) -> str:
+    """As much of a library's error as a message of ours has room for."""
+    return str(error).partition("\n")[0]
+
+
 def unknown(kind: str, name: str, valid: Iterable[str], listing: str = "") -> UserError:
     """The error for a name that is not among `valid`, with the nearest ones or else all of them.
 

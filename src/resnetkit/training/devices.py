@@ -6,7 +6,7 @@ from typing import Literal
 
 import torch
 
-from resnetkit.support.errors import UserError
+from resnetkit.support.errors import UserError, first_line
 from resnetkit.support.progress import SILENT, Progress
 
 Precision = Literal["float32", "int16", "bfloat16", "float16"]
@@ -51,7 +51,7 @@ def _trouble_with(gpu: torch.device, least_free: int = LEAST_FREE_BYTES) -> str:
         torch.ones(1, device=gpu).item()
         free = torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu)
     except RuntimeError as error:
-        cause = str(error).partition("\n")[0].rstrip(".")
+        cause = first_line(error).rstrip(".")
         return f"the {torch.cuda.get_device_name(gpu)} fails ({cause})"
     return f"{gpu} has only {free / 1e9:.1f} GB of memory free" if free < least_free else ""
 

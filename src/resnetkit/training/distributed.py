@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from resnetkit.support.errors import UserError
+from resnetkit.support.errors import UserError, first_line
 from resnetkit.training.processes import ProcessGroup
 from resnetkit.training.stopping import LostContact, SharedError
 
@@ -81,7 +81,7 @@ class Distributed(ProcessGroup):
             try:
                 dist.monitored_barrier(self._group, ROLL_CALL)
             except RuntimeError:
-                cause = str(error).partition("\n")[0][:200]
+                cause = first_line(error)[:200]
                 raise LostContact(
                     f"A process of this run has failed, or cannot be reached: {cause}"
                 ) from error

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from resnetkit.support.errors import UserError
+from resnetkit.support.errors import UserError, first_line
 from resnetkit.training.devices import autocast
 from resnetkit.training.memory import check_room, kept_for_backward
 from resnetkit.training.optimisation import Optimisation
@@ -26,7 +26,7 @@ def dry_run(
     except torch.OutOfMemoryError, torch.AcceleratorError:  # These are no fault of the pictures' size.
         raise
     except (RuntimeError, ValueError, AssertionError) as error:
-        sizes, cause = " x ".join(map(str, tried.shape[1:])), str(error).partition("\n")[0]
+        sizes, cause = " x ".join(map(str, tried.shape[1:])), first_line(error)
         raise UserError(
             f"The model cannot take pictures of {sizes} (see --set {setting}): {cause}"
         ) from error

@@ -14,7 +14,7 @@ from huggingface_hub import errors
 from huggingface_hub.utils import httpx, parse_ratelimit_headers
 from tqdm import tqdm
 
-from resnetkit.support.errors import UserError
+from resnetkit.support.errors import UserError, first_line
 from resnetkit.support.progress import SILENT, Advance, Progress
 
 # The client's own limits, which it applies to only some of its requests.
@@ -179,5 +179,5 @@ def _cause(error: BaseException) -> str:
         said = error.response.headers.get("X-Error-Message")
         text = f"the Hub answers with status {error.response.status_code}{f': {said}' if said else ''}"
     else:
-        text = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        text = getattr(error, "strerror", None) or first_line(error)
     return textwrap.shorten(text, 120, placeholder=" ...") or type(error).__name__

@@ -127,10 +127,12 @@ class Finetune(Recipe):
         network, train = classifier.network, dataset.train
         if classifier.architecture is None:
             trainer.restore()  # Nothing but the checkpoint has the weights that a module began with.
-        elif trainer.decide("start", lambda: weights_digest(network)) != weights_digest(network):
-            raise SharedError(
-                "The starting model's weights have changed since this run began. Start a new run."
-            )
+        else:
+            digest = weights_digest(network)
+            if trainer.decide("start", lambda: digest) != digest:
+                raise SharedError(
+                    "The starting model's weights have changed since this run began. Start a new run."
+                )
         if (head := linear_head(classifier)) is None:
             if self.unfreeze == "none":
                 raise UserError(
@@ -141,12 +143,12 @@ class Finetune(Recipe):
         fit_axes(classifier, train, trainer)
         outputs = fit_head(classifier, head, train, self, trainer)
         if self.unfreeze != "none":
-            share, frozen = trainer.processes.share, deepcopy(network.state_dict())
+            share = trainer.processes.share
             share(lambda: save(classifier))
             # A resumed module no longer has its first weights to go back to.
             choosing = self.unfreeze == "auto" and classifier.architecture is not None
             validate = partial(share, lambda: scores_by_part(classifier, dataset, trainer.progress))
-            before = validate() if choosing else None
+            before, frozen = (validate(), deepcopy(network.state_dict())) if choosing else (None, {})
             self._train_layers(classifier, dataset, trainer, outputs.mean(0))
             fit_axes(classifier, train, trainer)
             fit_head(classifier, head, train, self, trainer)

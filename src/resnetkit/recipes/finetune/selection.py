@@ -1,12 +1,10 @@
 """Whether trained layers are worth keeping, by their score on validation pictures."""
 
 import numpy as np
-import torch
 
 from resnetkit.data import Dataset
 from resnetkit.inference import Classifier
-from resnetkit.inference.evaluation.scores import score_split
-from resnetkit.recipes.base import WATCHED_IMAGES
+from resnetkit.recipes.base import WATCHED_IMAGES, outputs_and_targets
 from resnetkit.support.progress import Progress
 
 PARTS = 10  # The spread between so many parts of the pictures shows what chance can do.
@@ -18,8 +16,8 @@ def scores_by_part(classifier: Classifier, dataset: Dataset, progress: Progress)
     split = validation.subset(~validation.copies_of(dataset.train.fingerprints)).sample(WATCHED_IMAGES)
     if len(split) < PARTS:
         return np.empty(0)
-    outputs = torch.cat([batch.logits for batch in score_split(classifier, split, "Validating", progress)])
-    targets, order = torch.tensor(task.targets(split.labels)), np.argsort(split.strata, kind="stable")
+    outputs, targets = outputs_and_targets(classifier, split, progress)
+    order = np.argsort(split.strata, kind="stable")
     parts = (order[first::PARTS] for first in range(PARTS))
     return np.array([task.score(outputs[part], targets[part]) for part in parts])
 

@@ -11,7 +11,7 @@ from resnetkit.data.sources.hub import HubError
 from resnetkit.inference import Classifier, load_network
 from resnetkit.models import Architecture, Network, adapt_channels
 from resnetkit.models.building import assemble
-from resnetkit.support.errors import UserError
+from resnetkit.support.errors import UserError, first_line
 from resnetkit.support.progress import Progress
 from resnetkit.support.validation import validated
 
@@ -28,7 +28,7 @@ def load_start(name: str, progress: Progress) -> Classifier:
     try:
         return load_network(name, progress)
     except HubError as error:
-        cause = str(error).partition("\n")[0]
+        cause = first_line(error)
         raise UserError(f"finetune needs the pretrained weights of {name}. {cause}\nOr {CHOICES}") from error
 
 
